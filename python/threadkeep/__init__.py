@@ -1,0 +1,37 @@
+"""The history store for AI agents: a step costs what changed, and nothing is lost."""
+
+from threadkeep.database import Database, Scope, open
+from threadkeep.errors import (
+    Busy,
+    Closed,
+    Conflict,
+    Damaged,
+    DiskFull,
+    Forbidden,
+    InvalidInput,
+    NotFound,
+    Sealed,
+    StorageError,
+    ThreadkeepError,
+    Unserializable,
+    WrongFormat,
+)
+
+__all__ = [
+    "Busy",
+    "Closed",
+    "Conflict",
+    "Damaged",
+    "Database",
+    "DiskFull",
+    "Forbidden",
+    "InvalidInput",
+    "NotFound",
+    "Scope",
+    "Sealed",
+    "StorageError",
+    "ThreadkeepError",
+    "Unserializable",
+    "WrongFormat",
+    "open",
+]

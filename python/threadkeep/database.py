@@ -1,0 +1,65 @@
+"""Scopes: the whole database, a user, a project."""
+
+from __future__ import annotations
+
+import os
+from types import TracebackType
+from typing import Self
+
+from threadkeep.errors import Forbidden, InvalidInput
+from threadkeep.limits import checked_name
+from threadkeep.store import EVERYONE, Store, Tenant, connect
+from threadkeep.workers import Workers
+
+
+class Engine:
+    """What all the scopes of one open database share."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.workers = Workers()
+
+    def close(self) -> None:
+        self.workers.close()
+        self.store.close()
+
+
+class Scope:
+    """A database as one user or project sees it."""
+
+    def __init__(self, engine: Engine, tenant: Tenant) -> None:
+        self._engine, self._tenant = engine, tenant
+
+    def for_user(self, user: str) -> Scope:
+        """The scope of one user, to whom everybody else's threads are `NotFound`."""
+        if user is None or not (name := checked_name("user id", user)):
+            raise InvalidInput("the user id is empty")
+        if self._tenant.user not in ("", name):
+            raise Forbidden("one user's scope cannot be turned into another's")
+        return Scope(self._engine, self._tenant._replace(user=name))
+
+    def for_project(self, folder: str | os.PathLike[str]) -> Scope:
+        """The scope of the sessions that work in one folder."""
+        project = checked_name("project folder", os.path.realpath(os.path.expanduser(folder)))
+        return Scope(self._engine, self._tenant._replace(project=project))
+
+
+class Database(Scope):
+    """An open database. Any thread, event loop or forked child may use it."""
+
+    def close(self) -> None:
+        """Finishes the writes under way and lets go of the database. Closing again does nothing."""
+        self._engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self.close()
+
+
+def open(url: str | os.PathLike[str] | None = None) -> Database:
+    """Opens a database, and makes it if it is new."""
+    return Database(Engine(connect(url)), EVERYONE)

@@ -1,0 +1,38 @@
+"""The only code that speaks SQL.
+
+A store offers named *operations* and *procedures* (see `sql.py`) on bytes and plain values. Each
+is written once; a driver holds what differs between databases.
+"""
+
+import os
+from pathlib import Path
+
+from threadkeep.errors import InvalidInput
+from threadkeep.store.base import Store, Write
+from threadkeep.store.local import LocalStore
+from threadkeep.store.sql import EVERYONE, Call, Tenant
+
+__all__ = ["EVERYONE", "Call", "Store", "Tenant", "Write", "connect"]
+
+
+def connect(url: str | os.PathLike[str] | None) -> Store:
+    """The store at `url`, else at `THREADKEEP_URL`, else in the user's data folder."""
+    location = os.fspath(url) if url is not None else os.environ.get("THREADKEEP_URL") or _default_file()
+    scheme, separator, rest = location.partition("://")
+    if separator:
+        if scheme.lower() != "sqlite" or not rest.startswith("/"):
+            raise InvalidInput(f"cannot open this {scheme}:// URL: give a path or sqlite:///path")
+        location = rest[1:]
+    if not location:
+        raise InvalidInput("the database's path is empty")
+    from threadkeep.store.sqlite import SqliteDriver
+
+    return LocalStore(SqliteDriver(location))
+
+
+def _default_file() -> str:
+    import platformdirs
+
+    folder = Path(platformdirs.user_data_dir("threadkeep", appauthor=False))
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return str(folder / "history.db")

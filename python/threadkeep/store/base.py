@@ -1,0 +1,33 @@
+"""What every store offers, be it a database or a server in front of one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from threadkeep.errors import ThreadkeepError
+from threadkeep.store.sql import Call, Operation, P, R, Tenant
+
+
+class Write(NamedTuple):
+    """Procedure calls that commit together or not at all."""
+
+    tenant: Tenant
+    calls: Sequence[Call]
+
+
+class Store(ABC):
+    """Blocking, and safe to call from any thread."""
+
+    @abstractmethod
+    def run(self, tenant: Tenant, operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Runs one operation in one transaction."""
+
+    @abstractmethod
+    def commit(self, writes: Sequence[Write]) -> list[ThreadkeepError | None]:
+        """Makes writes durable, together if it can, and returns what stopped each one, if anything.
+
+        A write whose reply was lost is sent again, so it may be `Refused` by its own first attempt.
+        """
+
+    @abstractmethod
+    def close(self) -> None: ...

@@ -1,0 +1,65 @@
+"""A store that talks to its database itself."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from threadkeep.errors import DiskFull, Forbidden, NotFound, Refused, StorageError, ThreadkeepError
+from threadkeep.store import catalog  # noqa: F401 - registers the tables before a driver creates them
+from threadkeep.store.base import Store, Write
+from threadkeep.store.sql import PROCEDURES, Call, Operation, P, R, Tenant, Transaction
+from threadkeep.store.threads import NOT_OWNED, check_owner
+
+
+class Driver(ABC):
+    """What differs between databases. It raises only `ThreadkeepError`s of its own."""
+
+    @abstractmethod
+    def transact(self, tenant: Tenant, operation: Operation[..., Any], work: Callable[[Transaction], R]) -> R:
+        """Runs `work` in the kind of transaction that `operation` asks for."""
+
+    @abstractmethod
+    def call(self, calls: Sequence[Call]) -> None:
+        """Runs procedures in order, in one durable transaction. A guard raises `Refused`."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class LocalStore(Store):
+    def __init__(self, driver: Driver) -> None:
+        self.driver = driver
+
+    def run(self, tenant: Tenant, operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        if operation.admin and tenant.user:
+            raise Forbidden(f"{operation.name} concerns the whole database, not one user")
+        return self.driver.transact(tenant, operation, lambda tx: operation.body(tx, *args, **kwargs))
+
+    def commit(self, writes: Sequence[Write]) -> list[ThreadkeepError | None]:
+        try:
+            self.driver.call([call for write in writes for call in _confined(write)])
+        except ThreadkeepError as error:
+            if len(writes) == 1:
+                not_owned = isinstance(error, Refused) and error.reason == NOT_OWNED
+                return [NotFound("this user has no such thread") if not_owned else error]
+            if isinstance(error, StorageError) and not isinstance(error, DiskFull):
+                return [error] * len(writes)
+            middle = len(writes) // 2  # halving finds the culprit while the others still share commits
+            return self.commit(writes[:middle]) + self.commit(writes[middle:])
+        return [None] * len(writes)
+
+    def close(self) -> None:
+        self.driver.close()
+
+
+def _confined(write: Write) -> list[Call]:
+    """The write's calls with their tenant filled in, then a check of each thread that they touched.
+
+    The check comes last so that it sees a thread that the write made, with its row locked.
+    """
+    tenant, calls = write
+    filled = [(*call, *tenant) if PROCEDURES[call[0]].takes_tenant else call for call in calls]
+    if tenant.user:
+        threads = {call[1] for call in calls if PROCEDURES[call[0]].on_thread}
+        filled += [check_owner(thread, *tenant) for thread in threads]
+    return filled

@@ -1,0 +1,171 @@
+"""One process's connections to one SQLite database: a writer, and readers that never wait for it."""
+
+import os
+import sqlite3
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from threadkeep.errors import Closed, ThreadkeepError
+from threadkeep.forks import ForkAware
+from threadkeep.store.local import Driver
+from threadkeep.store.sql import Call, Operation, R, Tenant, Transaction
+from threadkeep.store.sqlite import file, wal
+from threadkeep.store.sqlite.dialect import (
+    CALLS_PER_STATEMENT,
+    SqliteTransaction,
+    call_statement,
+    create_procedures,
+)
+
+READERS = 4
+CHECKPOINT_AFTER_BYTES = 4 << 20
+COMMIT_BYTES = 16 << 10  # what a commit adds to the log besides its data: about four pages
+ERASE_RETRY_S = 0.2
+
+
+class _Slot:
+    """A connection that opens on first use, and the lock that whoever uses it holds."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.lock = threading.Lock()
+        self.connection: sqlite3.Connection | None = None
+        self.has_procedures = False
+
+    def open(self) -> sqlite3.Connection:
+        if self.connection is None:
+            self.connection, self.has_procedures = file.connect(self.path), False
+        return self.connection
+
+    def close(self) -> None:
+        if self.connection is not None:
+            self.connection.close()
+            self.connection = None
+
+
+class SqliteDriver(Driver, ForkAware):
+    def __init__(self, path: str) -> None:
+        self.in_memory = path == file.MEMORY
+        self.path = path if self.in_memory else os.path.realpath(os.path.expanduser(path))
+        self._writer, self._checkpointer = _Slot(self.path), _Slot(self.path)
+        self._readers = [self._writer] if self.in_memory else [_Slot(self.path) for _ in range(READERS)]
+        self._slots = list(dict.fromkeys([self._writer, self._checkpointer, *self._readers]))
+        self._closed = self._has_written = False
+        self._logged_bytes = 0
+        self._erase_timer: threading.Timer | None = None
+        self.watch_forks()
+        if not self.in_memory:
+            file.create_private(self.path)
+        try:
+            self._read(lambda connection: file.prepare(connection, self.path))
+            if self._read(wal.erasure_request):
+                self._erase()
+        except BaseException:
+            self.close()
+            raise
+
+    def transact(self, tenant: Tenant, operation: Operation[..., Any], work: Callable[[Transaction], R]) -> R:
+        def run(connection: sqlite3.Connection) -> R:
+            if operation.single:
+                return work(SqliteTransaction(connection, tenant))
+            connection.execute("BEGIN IMMEDIATE" if operation.writes else "BEGIN")
+            with connection:
+                result = work(SqliteTransaction(connection, tenant))
+                if operation.erases and not self.in_memory:
+                    wal.request_erasure(connection)
+                return result
+
+        if not operation.writes:
+            return self._read(run)
+        result = self._write(run, 4 * COMMIT_BYTES)
+        if operation.erases:
+            self._erase()
+        return result
+
+    def call(self, calls: Sequence[Call]) -> None:
+        def run(connection: sqlite3.Connection) -> None:
+            if not self._writer.has_procedures:
+                connection.executescript(
+                    f"PRAGMA journal_size_limit = {wal.SIZE_LIMIT_BYTES};{create_procedures()}"
+                )
+                self._writer.has_procedures = True
+            if len(calls) <= CALLS_PER_STATEMENT:
+                connection.execute(*call_statement(calls))
+                return
+            connection.execute("BEGIN IMMEDIATE")
+            with connection:
+                for start in range(0, len(calls), CALLS_PER_STATEMENT):
+                    connection.execute(*call_statement(calls[start : start + CALLS_PER_STATEMENT]))
+
+        data_bytes = sum([len(value) for call in calls for value in call if type(value) is bytes])
+        self._write(run, COMMIT_BYTES + data_bytes)
+
+    def close(self) -> None:
+        if self._has_written and not self.in_memory:
+            with suppress(ThreadkeepError):  # tidying must not make a full disk fail the close
+                self._write(lambda connection: connection.executescript("PRAGMA incremental_vacuum"), 0)
+        self._closed = True
+        if self._erase_timer is not None:
+            self._erase_timer.cancel()
+        for slot in self._slots:
+            with slot.lock:
+                slot.close()
+
+    def _read(self, work: Callable[[sqlite3.Connection], R]) -> R:
+        for slot in self._readers:
+            if slot.lock.acquire(blocking=False):
+                break
+        else:
+            slot.lock.acquire()
+        try:
+            return self._use(slot, work)
+        finally:
+            slot.lock.release()
+
+    def _write(self, work: Callable[[sqlite3.Connection], R], log_bytes: int) -> R:
+        with self._writer.lock:
+            result = self._use(self._writer, work)
+            self._has_written = True
+            self._logged_bytes += log_bytes
+            if self._logged_bytes > CHECKPOINT_AFTER_BYTES and not self.in_memory:
+                self._logged_bytes = 0
+                with suppress(ThreadkeepError):  # the write stands, and a later checkpoint catches up
+                    self._use(self._writer, lambda writer: wal.checkpoint(writer, self._checkpointer.open()))
+            return result
+
+    def _use(self, slot: _Slot, work: Callable[[sqlite3.Connection], R]) -> R:
+        if self._closed:
+            raise Closed(f"{self.path} has been closed")
+        try:
+            return work(slot.open())
+        except sqlite3.Error as error:
+            raise file.explain(error, self.path) from error
+
+    def _erase(self) -> None:
+        """Erases now, or keeps trying in the background for as long as something is in the way."""
+        if self.in_memory:
+            return
+        with suppress(ThreadkeepError):
+            if self._write(lambda writer: wal.erase(writer, self._checkpointer.open(), self.path), 0):
+                return
+        if self._erase_timer is not None:
+            self._erase_timer.cancel()
+        if not self._closed:
+            self._erase_timer = threading.Timer(ERASE_RETRY_S, self._erase)
+            self._erase_timer.daemon = True
+            self._erase_timer.start()
+
+    def before_fork(self) -> None:
+        # While a connection is open across a fork, even the child's new ones lose commits.
+        for slot in self._slots:
+            slot.lock.acquire()
+            if not self.in_memory:
+                slot.close()
+
+    def after_fork_in_parent(self) -> None:
+        for slot in self._slots:
+            slot.lock.release()
+
+    after_fork_in_child = after_fork_in_parent

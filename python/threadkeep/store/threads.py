@@ -1,0 +1,213 @@
+"""Threads as the database sees them: a row, and numbered blocks of bytes.
+
+Blocks from `base` on are the thread's log, which every reader needs; earlier ones are fetched when
+wanted. `version` is a random token that each write replaces, and 0 before the first.
+"""
+
+from typing import Any
+
+from threadkeep.errors import Conflict, NotFound
+from threadkeep.store.sql import TABLES, Must, Procedure, Require, Row, Table, Transaction, operation
+
+STALE = "stale"
+NOT_OWNED = "not owned"
+
+VISIBLE = "(:user = '' OR owner = :user)"
+"""The condition under which the tenant may reach a row of `threads`."""
+
+Dump = dict[str, list[dict[str, Any]]]
+"""A whole thread without its id: rows by table, each by column."""
+
+THREADS = Table(
+    "threads",
+    {
+        "thread": "TEXT NOT NULL",
+        "owner": "TEXT NOT NULL",
+        "project": "TEXT NOT NULL",
+        "created_at": "INTEGER NOT NULL",
+        "updated_at": "INTEGER NOT NULL",  # when the transcript last changed
+        "version": "INTEGER NOT NULL DEFAULT 0",
+        "base": "INTEGER NOT NULL DEFAULT 0",
+        "newest": "TEXT NOT NULL DEFAULT ''",  # no checkpoint has a greater id
+        "messages": "INTEGER NOT NULL DEFAULT 0",
+        "sealed": "INTEGER NOT NULL DEFAULT 0",
+    },
+    key="thread",
+)
+BLOCKS = Table(
+    "blocks",
+    {"thread": "TEXT NOT NULL", "number": "INTEGER NOT NULL", "data": "BLOB NOT NULL"},
+    key="thread, number",
+    small_rows=False,
+)
+RUNS = Table(
+    "runs", {"thread": "TEXT NOT NULL", "run": "INTEGER NOT NULL"}, key="thread, run", indexes=["(run)"]
+)
+
+check_owner = Procedure(
+    "check_owner",
+    {"thread": "TEXT"},
+    Require("EXISTS (SELECT 1 FROM tk.threads WHERE thread = :thread AND owner = :user)", NOT_OWNED),
+)
+create_thread = Procedure(
+    "create_thread",
+    {"thread": "TEXT", "owner": "TEXT", "now": "INTEGER"},
+    """INSERT INTO tk.threads (thread, owner, project, created_at, updated_at)
+       VALUES (:thread, CASE WHEN :user = '' THEN :owner ELSE :user END, :project, :now, :now)
+       ON CONFLICT DO NOTHING""",
+)
+append_block = Procedure(
+    "append_block",
+    {
+        "thread": "TEXT",
+        "expected": "INTEGER",
+        "version": "INTEGER",
+        "base": "INTEGER",
+        "newest": "TEXT",
+        "number": "INTEGER",
+        "data": "BLOB",
+    },
+    Must(
+        """UPDATE tk.threads SET version = :version, base = :base, newest = :newest
+           WHERE thread = :thread AND version = :expected""",
+        STALE,
+    ),
+    "INSERT INTO tk.blocks (thread, number, data) VALUES (:thread, :number, :data)",
+)
+add_block = Procedure(
+    "add_block",
+    {"thread": "TEXT", "number": "INTEGER", "data": "BLOB"},
+    "INSERT INTO tk.blocks (thread, number, data) VALUES (:thread, :number, :data)",
+)
+drop_blocks = Procedure(
+    "drop_blocks",
+    {"thread": "TEXT", "first": "INTEGER", "last": "INTEGER"},
+    "DELETE FROM tk.blocks WHERE thread = :thread AND number BETWEEN :first AND :last",
+)
+mark_sealed = Procedure(
+    "mark_sealed", {"thread": "TEXT"}, "UPDATE tk.threads SET sealed = 1 WHERE thread = :thread"
+)
+count_messages = Procedure(
+    "count_messages",
+    {"thread": "TEXT", "messages": "INTEGER", "now": "INTEGER"},
+    "UPDATE tk.threads SET messages = :messages, updated_at = :now WHERE thread = :thread",
+)
+note_run = Procedure(
+    "note_run",
+    {"thread": "TEXT", "run": "INTEGER"},
+    "INSERT INTO tk.runs (thread, run) VALUES (:thread, :run) ON CONFLICT DO NOTHING",
+)
+drop_run = Procedure(
+    "drop_run",
+    {"thread": "TEXT", "run": "INTEGER"},
+    "DELETE FROM tk.runs WHERE thread = :thread AND run = :run",
+)
+
+
+def find_thread(tx: Transaction, thread: str, *, lock: bool = False) -> bool:
+    """Whether the thread exists. Another user's raises `NotFound`. A write locks it before all else."""
+    row = tx.row(f"SELECT owner FROM tk.threads WHERE thread = :thread{' FOR UPDATE' * lock}", thread=thread)
+    if row is not None:
+        _check_owner(tx, thread, row[0])
+    return row is not None
+
+
+def _check_owner(tx: Transaction, thread: str, owner: str) -> None:
+    if tx.tenant.user and tx.tenant.user != owner:
+        raise NotFound(f"there is no thread {thread!r}")
+
+
+@operation(single=True)
+def read_log(tx: Transaction, thread: str, since: int) -> tuple[int, int, str, list[Row]]:
+    """The version, base and owner, and the log's `(number, data)` from block `since` on."""
+    rows = tx.rows(
+        """SELECT t.version, t.base, t.owner, b.number, b.data FROM tk.threads t
+           LEFT JOIN tk.blocks b ON b.thread = :thread
+               AND b.number >= CASE WHEN t.base > :since THEN t.base ELSE :since END
+           WHERE t.thread = :thread""",
+        thread=thread,
+        since=since,
+    )
+    if not rows:
+        return 0, 0, tx.tenant.user, []
+    version, base, owner, first, _ = rows[0]
+    _check_owner(tx, thread, owner)
+    return version, base, owner, [] if first is None else sorted(row[3:] for row in rows)
+
+
+@operation(single=True)
+def read_blocks(tx: Transaction, thread: str, numbers: list[int]) -> list[Row]:
+    """`(number, data)` for those of the blocks that still exist."""
+    return tx.rows(
+        f"""SELECT number, data FROM tk.blocks WHERE thread = :thread AND number IN :numbers
+            AND EXISTS (SELECT 1 FROM tk.threads WHERE thread = :thread AND {VISIBLE})""",
+        thread=thread,
+        numbers=numbers,
+    )
+
+
+@operation(single=True)
+def list_threads(tx: Transaction, after: str | None, limit: int) -> list[Row]:
+    """A page of `(thread, newest checkpoint id)` in order of thread."""
+    return tx.rows(
+        f"""SELECT thread, newest FROM tk.threads
+            WHERE thread {">=" if after is None else ">"} :after AND {VISIBLE} ORDER BY thread LIMIT :limit""",
+        after=after or "",
+        limit=limit,
+    )
+
+
+@operation(single=True)
+def find_runs(tx: Transaction, runs: list[int]) -> list[str]:
+    """The threads in which any of these runs stored something."""
+    sql = (
+        f"SELECT DISTINCT thread FROM tk.runs JOIN tk.threads USING (thread) WHERE run IN :runs AND {VISIBLE}"
+    )
+    return [thread for (thread,) in tx.rows(sql, runs=runs)]
+
+
+@operation(erases=True)
+def delete_threads(tx: Transaction, threads: list[str]) -> None:
+    for thread in sorted(threads):
+        if find_thread(tx, thread, lock=True):
+            for table in TABLES.values():
+                if table.of_thread:
+                    tx.change(f"DELETE FROM tk.{table.name} WHERE thread = :thread", thread=thread)
+
+
+@operation(erases=True)
+def erase_freed(tx: Transaction) -> None:
+    """Has the bytes that earlier writes deleted leave the files."""
+
+
+@operation()
+def dump_thread(tx: Transaction, thread: str) -> Dump | None:
+    if not find_thread(tx, thread):
+        return None
+    dump: Dump = {}
+    for table in TABLES.values():
+        if table.dumped:
+            columns = [column for column in table.columns if column != "thread"]
+            sql = f"SELECT {', '.join(columns)} FROM tk.{table.name} WHERE thread = :thread ORDER BY {table.key}"
+            dump[table.name] = [dict(zip(columns, row, strict=True)) for row in tx.rows(sql, thread=thread)]
+    return dump
+
+
+@operation(writes=True)
+def restore_thread(tx: Transaction, thread: str, dump: Dump) -> None:
+    """Makes `thread` from a dump. One that exists already is a `Conflict`, unless it is that very state."""
+    (head,) = dump["threads"]
+    head = {**head, "thread": thread, "owner": tx.tenant.user or head["owner"]}
+    if not tx.change(
+        f"""INSERT INTO tk.threads ({", ".join(THREADS.columns)})
+            VALUES ({", ".join(f":new_{column}" for column in THREADS.columns)}) ON CONFLICT DO NOTHING""",
+        **{f"new_{column}": head[column] for column in THREADS.columns},
+    ):
+        same = f"SELECT 1 FROM tk.threads WHERE thread = :thread AND version = :version AND {VISIBLE}"
+        if tx.row(same, thread=thread, version=head["version"]):
+            return
+        raise Conflict(f"the thread {thread!r} exists already")
+    for table in TABLES.values():
+        if table.dumped and table is not THREADS:
+            rows = ({**row, "thread": thread} for row in dump.get(table.name, ()))
+            tx.insert(table, ([row[column] for column in table.columns] for row in rows))
