@@ -70,9 +70,7 @@ pub fn detach_if_large<T: Send>(py: Python<'_>, bytes: usize, work: impl FnOnce(
 pub fn pack_block<'py>(py: Python<'py>, payload: &[u8], compress: bool) -> PyResult<Bound<'py, PyBytes>> {
     if payload.len() > MAX_PAYLOAD_BYTES {
         let size = payload.len();
-        return Err(InvalidInput::new_err(format!(
-            "a value of {size} bytes is past the limit of {MAX_PAYLOAD_BYTES}"
-        )));
+        return Err(InvalidInput::new_err(format!("a value of {size} bytes is past the limit of {MAX_PAYLOAD_BYTES}")));
     }
     Ok(PyBytes::new(py, &detach_if_large(py, payload.len(), || pack(payload, compress))))
 }

@@ -40,9 +40,7 @@ BLOCKS = Table(
     key="thread, number",
     small_rows=False,
 )
-RUNS = Table(
-    "runs", {"thread": "TEXT NOT NULL", "run": "INTEGER NOT NULL"}, key="thread, run", indexes=["(run)"]
-)
+RUNS = Table("runs", {"thread": "TEXT NOT NULL", "run": "INTEGER NOT NULL"}, key="thread, run", indexes=["(run)"])
 
 check_owner = Procedure(
     "check_owner",
@@ -84,9 +82,7 @@ drop_blocks = Procedure(
     {"thread": "TEXT", "first": "INTEGER", "last": "INTEGER"},
     "DELETE FROM tk.blocks WHERE thread = :thread AND number BETWEEN :first AND :last",
 )
-mark_sealed = Procedure(
-    "mark_sealed", {"thread": "TEXT"}, "UPDATE tk.threads SET sealed = 1 WHERE thread = :thread"
-)
+mark_sealed = Procedure("mark_sealed", {"thread": "TEXT"}, "UPDATE tk.threads SET sealed = 1 WHERE thread = :thread")
 count_messages = Procedure(
     "count_messages",
     {"thread": "TEXT", "messages": "INTEGER", "now": "INTEGER"},
@@ -160,9 +156,7 @@ def list_threads(tx: Transaction, after: str | None, limit: int) -> list[Row]:
 @operation(single=True)
 def find_runs(tx: Transaction, runs: list[int]) -> list[str]:
     """The threads in which any of these runs stored something."""
-    sql = (
-        f"SELECT DISTINCT thread FROM tk.runs JOIN tk.threads USING (thread) WHERE run IN :runs AND {VISIBLE}"
-    )
+    sql = f"SELECT DISTINCT thread FROM tk.runs JOIN tk.threads USING (thread) WHERE run IN :runs AND {VISIBLE}"
     return [thread for (thread,) in tx.rows(sql, runs=runs)]
 
 

@@ -87,9 +87,7 @@ class SqliteDriver(Driver, ForkAware):
     def call(self, calls: Sequence[Call]) -> None:
         def run(connection: sqlite3.Connection) -> None:
             if not self._writer.has_procedures:
-                connection.executescript(
-                    f"PRAGMA journal_size_limit = {wal.SIZE_LIMIT_BYTES};{create_procedures()}"
-                )
+                connection.executescript(f"PRAGMA journal_size_limit = {wal.SIZE_LIMIT_BYTES};{create_procedures()}")
                 self._writer.has_procedures = True
             if len(calls) <= CALLS_PER_STATEMENT:
                 connection.execute(*call_statement(calls))

@@ -108,9 +108,7 @@ def explain(error: sqlite3.Error, path: str) -> ThreadkeepError:
         case sqlite3.SQLITE_CORRUPT:
             return Damaged(f"{path} is damaged: {error}")
         case sqlite3.SQLITE_READONLY | sqlite3.SQLITE_CANTOPEN:
-            return StorageError(
-                f"cannot use {path}: it must be a writable file in a writable folder ({error})"
-            )
+            return StorageError(f"cannot use {path}: it must be a writable file in a writable folder ({error})")
         case sqlite3.SQLITE_BUSY:
             return StorageError(f"another process kept {path} locked for {BUSY_TIMEOUT_S} s")
         case sqlite3.SQLITE_TOOBIG | sqlite3.SQLITE_CONSTRAINT:
