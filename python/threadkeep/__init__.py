@@ -1,5 +1,6 @@
 """The history store for AI agents: a step costs what changed, and nothing is lost."""
 
+from threadkeep.aio import AsyncDatabase, AsyncScope
 from threadkeep.database import Database, Scope, open
 from threadkeep.errors import (
     Busy,
@@ -18,6 +19,8 @@ from threadkeep.errors import (
 )
 
 __all__ = [
+    "AsyncDatabase",
+    "AsyncScope",
     "Busy",
     "Closed",
     "Conflict",

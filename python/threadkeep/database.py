@@ -6,6 +6,7 @@ import os
 from types import TracebackType
 from typing import Self
 
+from threadkeep.aio import AsyncDatabase, AsyncScope
 from threadkeep.errors import Forbidden, InvalidInput
 from threadkeep.limits import checked_name
 from threadkeep.store import EVERYONE, Store, Tenant, connect
@@ -30,6 +31,11 @@ class Scope:
     def __init__(self, engine: Engine, tenant: Tenant) -> None:
         self._engine, self._tenant = engine, tenant
 
+    @property
+    def aio(self) -> AsyncScope:
+        """The same scope for async callers."""
+        return AsyncScope(self)
+
     def for_user(self, user: str) -> Scope:
         """The scope of one user, to whom everybody else's threads are `NotFound`."""
         if user is None or not (name := checked_name("user id", user)):
@@ -46,6 +52,11 @@ class Scope:
 
 class Database(Scope):
     """An open database. Any thread, event loop or forked child may use it."""
+
+    @property
+    def aio(self) -> AsyncDatabase:
+        """The same database for async callers."""
+        return AsyncDatabase(self)
 
     def close(self) -> None:
         """Finishes the writes under way and lets go of the database. Closing again does nothing."""

@@ -1,0 +1,43 @@
+"""Scopes for async callers. They hold no logic: each method forwards to its blocking twin."""
+
+from __future__ import annotations
+
+import os
+from types import TracebackType
+from typing import TYPE_CHECKING, Self
+
+if TYPE_CHECKING:
+    from threadkeep.database import Scope
+
+
+class AsyncScope:
+    """A `Scope` whose methods are awaited if they reach the database. It belongs to no event loop."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope, self._engine = scope, scope._engine
+
+    def for_user(self, user: str) -> AsyncScope:
+        """The scope of one user, to whom everybody else's threads are `NotFound`."""
+        return self._scope.for_user(user).aio
+
+    def for_project(self, folder: str | os.PathLike[str]) -> AsyncScope:
+        """The scope of the sessions that work in one folder."""
+        return self._scope.for_project(folder).aio
+
+
+class AsyncDatabase(AsyncScope):
+    """An open database, for async callers."""
+
+    async def close(self) -> None:
+        """Finishes the writes under way and lets go of the database. Closing again does nothing."""
+        import asyncio
+
+        await asyncio.to_thread(self._engine.close)  # not on a worker, since it waits for them all
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        await self.close()
