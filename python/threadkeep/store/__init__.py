@@ -7,7 +7,7 @@ is written once; a driver holds what differs between databases.
 import os
 from pathlib import Path
 
-from threadkeep.errors import InvalidInput
+from threadkeep.errors import InvalidInput, StorageError
 from threadkeep.store.base import Store, Write
 from threadkeep.store.local import LocalStore
 from threadkeep.store.sql import EVERYONE, Call, Tenant
@@ -19,15 +19,25 @@ def connect(url: str | os.PathLike[str] | None) -> Store:
     """The store at `url`, else at `THREADKEEP_URL`, else in the user's data folder."""
     location = os.fspath(url) if url is not None else os.environ.get("THREADKEEP_URL") or _default_file()
     scheme, separator, rest = location.partition("://")
+    if separator and scheme.lower().partition("+")[0] in ("postgresql", "postgres"):
+        return _connect_postgres(location)
     if separator:
         if scheme.lower() != "sqlite" or not rest.startswith("/"):
-            raise InvalidInput(f"cannot open this {scheme}:// URL: give a path or sqlite:///path")
+            raise InvalidInput(f"cannot open this {scheme}:// URL: give a path, sqlite:///path or postgresql://...")
         location = rest[1:]
     if not location:
         raise InvalidInput("the database's path is empty")
     from threadkeep.store.sqlite import SqliteDriver
 
     return LocalStore(SqliteDriver(location))
+
+
+def _connect_postgres(url: str) -> Store:
+    try:
+        from threadkeep.store.postgres import PostgresDriver
+    except ImportError as error:
+        raise StorageError("PostgreSQL needs the `postgres` extra: pip install 'threadkeep[postgres]'") from error
+    return LocalStore(PostgresDriver(url))
 
 
 def _default_file() -> str:
