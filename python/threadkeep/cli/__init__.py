@@ -1,0 +1,12 @@
+"""The `threadkeep` command.
+
+A command is a click command named `command` in a module of its own, listed here. It takes the
+`Context` with `@click.pass_obj`, prints through `output`, and raises to fail.
+"""
+
+from threadkeep.cli.frame import Program
+
+COMMANDS: dict[str, str] = {}
+"""Each command's name and module. A module is imported only when its command is wanted."""
+
+main = Program(COMMANDS, help="Look into and look after the history of your agents.")
