@@ -2,6 +2,9 @@
 
 use std::borrow::Cow;
 use std::cell::RefCell;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -14,9 +17,12 @@ pub const MAX_PAYLOAD_BYTES: usize = 900 << 20;
 const KEY_BYTES: usize = 16;
 const RAW: u8 = 0;
 const ZSTD: u8 = 1;
+/// The payload is another block, encrypted.
+const SEALED: u8 = 2;
 const LEVEL: i32 = 3;
 /// Getting the GIL back can take 5 ms, so it is only given up for more work than this.
 const DETACH_BYTES: usize = 1 << 20;
+const THREAD_BYTES: usize = 64 << 10;
 
 thread_local! {
     static COMPRESSOR: RefCell<Compressor<'static>> =
@@ -30,6 +36,10 @@ pub fn pack(payload: &[u8], compress: bool) -> Vec<u8> {
         .flatten()
         .filter(|frame| frame.len() < payload.len());
     let (method, body) = frame.as_deref().map_or((RAW, payload), |frame| (ZSTD, frame));
+    keyed(method, body)
+}
+
+fn keyed(method: u8, body: &[u8]) -> Vec<u8> {
     let mut block = [&[0; KEY_BYTES][..], &[method], body].concat();
     let key = blake3::hash(&block[KEY_BYTES..]);
     block[..KEY_BYTES].copy_from_slice(&key.as_bytes()[..KEY_BYTES]);
@@ -42,10 +52,31 @@ pub fn unpack(block: &[u8]) -> Decoded<Cow<'_, [u8]>> {
         return Err(Damage("a block does not match its key"));
     }
     match rest {
-        [RAW, payload @ ..] => Ok(Cow::Borrowed(payload)),
+        [RAW | SEALED, payload @ ..] => Ok(Cow::Borrowed(payload)),
         [ZSTD, frame @ ..] => decompress(frame).map(Cow::Owned).ok_or(Damage("a block does not decompress")),
         _ => Err(Damage("a block has an unknown method")),
     }
+}
+
+/// The payloads, in any order. Uses every core if there is enough work to pay for starting threads.
+pub fn unpack_all(blocks: &[impl AsRef<[u8]> + Sync]) -> Decoded<Vec<Vec<u8>>> {
+    static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
+    let next = AtomicUsize::new(0);
+    let work = || -> Decoded<Vec<Vec<u8>>> {
+        let claim = || blocks.get(next.fetch_add(1, Relaxed));
+        std::iter::from_fn(claim).map(|block| unpack(block.as_ref()).map(Cow::into_owned)).collect()
+    };
+    let shares = blocks.iter().map(|block| block.as_ref().len()).sum::<usize>() / THREAD_BYTES;
+    thread::scope(|scope| {
+        let helpers: Vec<_> = (1..shares.min(blocks.len()).min(*CORES))
+            .filter_map(|_| thread::Builder::new().spawn_scoped(scope, work).ok())
+            .collect();
+        let mut payloads = work()?;
+        for helper in helpers {
+            payloads.extend(helper.join().expect("unpacking does not panic")?);
+        }
+        Ok(payloads)
+    })
 }
 
 fn decompress(frame: &[u8]) -> Option<Vec<u8>> {
@@ -78,6 +109,17 @@ pub fn pack_block<'py>(py: Python<'py>, payload: &[u8], compress: bool) -> PyRes
 #[pyfunction]
 pub fn unpack_block<'py>(py: Python<'py>, block: &[u8]) -> PyResult<Bound<'py, PyBytes>> {
     Ok(PyBytes::new(py, &detach_if_large(py, block.len(), || unpack(block))?))
+}
+
+/// A block whose payload is the ciphertext of another.
+#[pyfunction]
+pub fn sealed_block(ciphertext: &[u8]) -> Vec<u8> {
+    keyed(SEALED, ciphertext)
+}
+
+#[pyfunction]
+pub fn is_sealed(block: &[u8]) -> bool {
+    block.get(KEY_BYTES) == Some(&SEALED)
 }
 
 /// The start of a block's key, by which another block can name it.

@@ -4,11 +4,15 @@ use pyo3::prelude::*;
 
 mod block;
 mod error;
+mod items;
+mod mirror;
 mod wire;
 
 // The mirror walks live objects, which only the GIL keeps still.
 #[pymodule(gil_used = true)]
 mod _core {
     #[pymodule_export]
-    use crate::block::{block_key, name_key, pack_block, unpack_block};
+    use crate::block::{block_key, is_sealed, name_key, pack_block, sealed_block, unpack_block};
+    #[pymodule_export]
+    use crate::mirror::{Dialect, Each, Mirror, Missing, Numbers, Opaque, Snapshot};
 }

@@ -1,0 +1,30 @@
+//! Cards: the small items that a transcript lists, each naming a message and saying a few things about it.
+
+use super::format::Atom;
+use super::shelf::Shelf;
+use super::{Absent, Lane, Number};
+use crate::error::{Damage, Decoded};
+use crate::wire::Reader;
+
+/// The message's item, then its key, kind, time and run.
+pub type Card = (Number, i64, i64, i64, i64);
+
+pub fn add(shelf: &mut Shelf, (message, key, kind, time, run): Card) -> Number {
+    let mut bytes = Vec::new();
+    for atom in [Atom::Item(message), Atom::Int(key), Atom::Int(kind), Atom::Int(time), Atom::Int(run)] {
+        atom.write(shelf, &mut bytes);
+    }
+    shelf.add(Lane::Cards, &bytes)
+}
+
+pub fn read(shelf: &Shelf, number: Number, absent: &mut Absent) -> Decoded<Option<Card>> {
+    let Some(bytes) = shelf.get(number) else { return absent.add(number).map(|()| None) };
+    let mut reader = Reader(bytes);
+    let mut next = || Atom::read(&mut reader, shelf, absent, &mut |_| ());
+    match (next()?, next()?, next()?, next()?, next()?) {
+        (Atom::Item(message), Atom::Int(key), Atom::Int(kind), Atom::Int(time), Atom::Int(run)) => {
+            Ok(Some((message, key, kind, time, run)))
+        }
+        _ => Err(Damage("a card is malformed")),
+    }
+}

@@ -1,0 +1,255 @@
+//! The encoding of values: a flat series of atoms, each container before its contents.
+
+use std::borrow::Cow;
+
+use fastcdc::v2020::FastCDC;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::runs::Runs;
+use super::shelf::Shelf;
+use super::{Absent, Lane, Number, Unread, put_number, read_number};
+use crate::block::MAX_PAYLOAD_BYTES;
+use crate::error::{Damage, Decoded};
+use crate::wire::{Reader, put_bytes, put_signed, put_varint};
+
+/// Longer strings are stored in chunks cut by content, so that a changed copy shares the rest.
+const CHUNKED_FROM_BYTES: usize = 16 << 10;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Atom<'a> {
+    None,
+    Bool(bool),
+    Int(i64),
+    Float(f64),
+    Text(Cow<'a, [u8]>),
+    Bytes(Cow<'a, [u8]>),
+    /// What a serializer wrote. `key` and `kind` say which message it is, if it is one.
+    Opaque {
+        tag: &'a [u8],
+        key: i64,
+        kind: u8,
+        data: Cow<'a, [u8]>,
+    },
+    /// Followed by this many values.
+    List(u32),
+    /// Followed by this many keys, each with its value.
+    Dict(u32),
+    /// A message of one of the stock classes, followed by its fields.
+    Message {
+        shape: u8,
+        fields: u8,
+    },
+    /// One of the framework's small holders of state, followed by its fields.
+    Wrapper {
+        shape: u8,
+        fields: u8,
+    },
+    Item(Number),
+    /// A list, or a dict's keys and values, made of the values in these items.
+    Sequence {
+        is_dict: bool,
+        items: Runs,
+    },
+}
+
+impl<'a> Atom<'a> {
+    pub fn write(&self, shelf: &mut Shelf, out: &mut Vec<u8>) {
+        match self {
+            Atom::None => out.push(0),
+            Atom::Bool(value) => out.push(1 + u8::from(*value)),
+            Atom::Int(value) => put_signed(tagged(out, 3), *value),
+            Atom::Float(value) => tagged(out, 4).extend(value.to_le_bytes()),
+            Atom::Text(text) => put_blob(tagged(out, 5), text, shelf),
+            Atom::Bytes(bytes) => put_blob(tagged(out, 6), bytes, shelf),
+            Atom::Opaque { tag, key, kind, data } => {
+                put_bytes(tagged(out, 7), tag);
+                put_signed(out, *key);
+                out.push(*kind);
+                put_blob(out, data, shelf);
+            }
+            Atom::List(length) => put_varint(tagged(out, 8), u64::from(*length)),
+            Atom::Dict(length) => put_varint(tagged(out, 9), u64::from(*length)),
+            Atom::Message { shape, fields } => out.extend([10, *shape, *fields]),
+            Atom::Wrapper { shape, fields } => out.extend([11, *shape, *fields]),
+            Atom::Item(number) => put_number(tagged(out, 12), *number),
+            Atom::Sequence { is_dict, items } => items.write(shelf, tagged(out, 13 + u8::from(*is_dict))),
+        }
+    }
+
+    /// Reads one atom, telling `visit` of each item that holds a part of its own bytes.
+    pub fn read(
+        reader: &mut Reader<'a>,
+        shelf: &Shelf,
+        absent: &mut Absent,
+        visit: &mut dyn FnMut(Number),
+    ) -> Decoded<Self> {
+        Ok(match reader.byte()? {
+            0 => Atom::None,
+            tag @ (1 | 2) => Atom::Bool(tag == 2),
+            3 => Atom::Int(reader.signed()?),
+            4 => Atom::Float(f64::from_le_bytes(reader.take(8)?.try_into().expect("eight bytes were taken"))),
+            5 => Atom::Text(read_blob(reader, shelf, absent, visit)?),
+            6 => Atom::Bytes(read_blob(reader, shelf, absent, visit)?),
+            7 => Atom::Opaque {
+                tag: reader.bytes()?,
+                key: reader.signed()?,
+                kind: reader.byte()?,
+                data: read_blob(reader, shelf, absent, visit)?,
+            },
+            8 => Atom::List(reader.count()? as u32),
+            9 => Atom::Dict(reader.count()? as u32),
+            10 => Atom::Message { shape: reader.byte()?, fields: reader.byte()? },
+            11 => Atom::Wrapper { shape: reader.byte()?, fields: reader.byte()? },
+            12 => Atom::Item(read_number(reader)?),
+            tag @ (13 | 14) => Atom::Sequence { is_dict: tag == 14, items: Runs::read(reader, shelf, absent, visit)? },
+            _ => return Err(Damage("a value has an unknown type")),
+        })
+    }
+}
+
+fn tagged(out: &mut Vec<u8>, tag: u8) -> &mut Vec<u8> {
+    out.push(tag);
+    out
+}
+
+/// The length plus one and the bytes, or zero and the runs of their chunks.
+fn put_blob(out: &mut Vec<u8>, bytes: &[u8], shelf: &mut Shelf) {
+    if bytes.len() < CHUNKED_FROM_BYTES {
+        put_varint(out, bytes.len() as u64 + 1);
+        return out.extend_from_slice(bytes);
+    }
+    let chunks: Runs = FastCDC::new(bytes, 1 << 10, 4 << 10, 16 << 10)
+        .map(|chunk| shelf.add(Lane::Chunks, &bytes[chunk.offset..][..chunk.length]))
+        .collect();
+    chunks.write(shelf, tagged(out, 0));
+}
+
+fn read_blob<'a>(
+    reader: &mut Reader<'a>,
+    shelf: &Shelf,
+    absent: &mut Absent,
+    visit: &mut dyn FnMut(Number),
+) -> Decoded<Cow<'a, [u8]>> {
+    if let Some(length) = reader.varint()?.checked_sub(1) {
+        return reader.take(length as usize).map(Cow::Borrowed);
+    }
+    let mut chunks: Vec<&[u8]> = Vec::new();
+    for number in Runs::read(reader, shelf, absent, visit)?.iter() {
+        if !Lane::Chunks.holds(number) {
+            return Err(Damage("a string is made of something else"));
+        }
+        visit(number);
+        match shelf.get(number) {
+            Some(chunk) => chunks.push(chunk),
+            None => absent.add(number)?,
+        }
+    }
+    if chunks.iter().map(|chunk| chunk.len()).sum::<usize>() > MAX_PAYLOAD_BYTES {
+        return Err(Damage("a string is too long"));
+    }
+    Ok(Cow::Owned(chunks.concat()))
+}
+
+/// The items of an encoded sequence, which may be inside wrappers.
+pub fn listed_items(shelf: &Shelf, value: &[u8]) -> Result<Option<Runs>, Unread> {
+    let (mut reader, mut absent) = (Reader(value), Absent::default());
+    loop {
+        match Atom::read(&mut reader, shelf, &mut absent, &mut |_| ())? {
+            Atom::Wrapper { .. } => {}
+            Atom::Sequence { is_dict: false, items } => return absent.or(Some(items)),
+            _ => return Ok(None),
+        }
+    }
+}
+
+/// Whether the item is here and names no other.
+pub fn stands_alone(shelf: &Shelf, number: Number) -> bool {
+    let Some(item) = shelf.get(number) else { return false };
+    let (mut reader, mut has_parts) = (Reader(item), false);
+    while !reader.is_empty() && !has_parts {
+        let atom = Atom::read(&mut reader, shelf, &mut Absent::default(), &mut |_| has_parts = true);
+        has_parts |= matches!(atom, Ok(Atom::Item(_) | Atom::Sequence { .. }) | Err(_));
+    }
+    !has_parts
+}
+
+/// Every item that these encoded values need.
+pub fn reachable(shelf: &Shelf, values: &[impl AsRef<[u8]>]) -> Result<FxHashSet<Number>, Unread> {
+    let (mut reached, mut absent) = (FxHashSet::default(), Absent::default());
+    let mut unvisited = values.iter().map(AsRef::as_ref).collect::<Vec<_>>();
+    // Checkpoints repeat each other's runs, which would make following each number quadratic.
+    let mut followed = FxHashMap::default();
+    while let Some(bytes) = unvisited.pop() {
+        let mut reader = Reader(bytes);
+        while !reader.is_empty() {
+            let items = match Atom::read(&mut reader, shelf, &mut absent, &mut |part| _ = reached.insert(part))? {
+                Atom::Item(number) => Runs::from_iter([number]),
+                Atom::Sequence { items, .. } => items,
+                _ => continue,
+            };
+            for run in items.ranges() {
+                let followed_to = followed.entry(run.start).or_insert(run.start);
+                for number in std::mem::replace(followed_to, run.end.max(*followed_to))..run.end {
+                    match (reached.insert(number), shelf.get(number)) {
+                        (true, Some(item)) => unvisited.push(item),
+                        (true, None) => absent.add(number)?,
+                        (false, _) => {}
+                    }
+                }
+            }
+        }
+    }
+    absent.or(reached)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn noise(length: u64) -> Vec<u8> {
+        (0..length).flat_map(|n| *blake3::hash(&n.to_le_bytes()).as_bytes()).collect()
+    }
+
+    #[test]
+    fn a_long_string_with_a_small_change_shares_its_other_chunks() {
+        let (mut shelf, mut text) = (Shelf::default(), noise(30_000));
+        Atom::Bytes(text.as_slice().into()).write(&mut shelf, &mut Vec::new());
+        shelf.take_unsaved();
+        text.insert(500_000, 7);
+        let (atom, mut bytes) = (Atom::Bytes(text.as_slice().into()), Vec::new());
+        atom.write(&mut shelf, &mut bytes);
+        assert!(shelf.take_unsaved().len() < 33 << 10);
+        assert_eq!(Atom::read(&mut Reader(&bytes), &shelf, &mut Absent::default(), &mut |_| ()), Ok(atom));
+    }
+
+    #[test]
+    fn only_what_a_value_names_is_reachable() {
+        let mut shelf = Shelf::default();
+        let [leaf, _unused] = [[0], [1]].map(|bytes| shelf.add(Lane::Values, &bytes));
+        let (mut inner, mut outer) = (Vec::new(), Vec::new());
+        Atom::Item(leaf).write(&mut shelf, &mut inner);
+        let middle = shelf.add(Lane::Values, &inner);
+        Atom::Sequence { is_dict: false, items: Runs::from_iter([middle]) }.write(&mut shelf, &mut outer);
+        assert_eq!(reachable(&shelf, &[&outer]), Ok([leaf, middle].into_iter().collect()));
+        shelf.retain(|number| number != leaf);
+        assert_eq!(reachable(&shelf, &[&outer]), Err(Unread::Missing(vec![leaf])));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn whatever_is_read_from_noise_is_written_back_the_same(bytes in prop::collection::vec(0..16u8, 0..40)) {
+            let (mut shelf, mut absent) = (Shelf::default(), Absent::default());
+            if let Ok(atom) = Atom::read(&mut Reader(&bytes), &shelf, &mut absent, &mut |_| ()) {
+                let mut again = Vec::new();
+                atom.write(&mut shelf, &mut again);
+                again.resize(again.len() + 16, 0); // room for the contents that a container promises
+                prop_assert_eq!(Atom::read(&mut Reader(&again), &shelf, &mut absent, &mut |_| ()), Ok(atom));
+            }
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Trees to bytes and back, keeping track of which node has which number.
+
+use std::sync::Arc;
+
+use pyo3::prelude::*;
+use rustc_hash::FxHashMap;
+
+use super::leaf::{self, Leaf};
+use super::tree::{Index, MAX_DEPTH, Node, Token};
+use crate::error::Damage;
+use crate::items::format::Atom;
+use crate::items::runs::Runs;
+use crate::items::shelf::Shelf;
+use crate::items::{Absent, Lane, Number};
+use crate::wire::Reader;
+
+/// Dict keys and other words recur in every message, so strings this short are shared.
+const SHARED_TEXT_BYTES: usize = 24;
+
+#[derive(Default)]
+pub struct State {
+    pub shelf: Shelf,
+    pub index: Index,
+    numbered: FxHashMap<Number, Arc<Node>>,
+}
+
+impl State {
+    fn bind(&mut self, number: Number, node: &Arc<Node>) {
+        node.set_number(Some(number));
+        if let Some(earlier) = self.numbered.insert(number, node.clone()).filter(|earlier| !Arc::ptr_eq(earlier, node))
+        {
+            earlier.set_number(None);
+        }
+    }
+
+    /// Forgets the numbers of the nodes that `is_void` picks.
+    pub fn unbind(&mut self, is_void: impl Fn(&Shelf, Number) -> bool) {
+        for (_, node) in self.numbered.extract_if(|&number, _| is_void(&self.shelf, number)) {
+            node.set_number(None);
+        }
+    }
+
+    /// Encodes a node, giving numbers to the items in it that have none. New messages go to `lane`.
+    pub fn encode(&mut self, py: Python<'_>, node: &Node, lane: Lane) -> Vec<u8> {
+        let mut out = Vec::new();
+        for token in &node.tokens {
+            let atom = match token {
+                Token::Leaf(leaf) => leaf.atom(py),
+                Token::List(length) => Atom::List(*length),
+                Token::Dict(length) => Atom::Dict(*length),
+                &Token::Message { shape, fields } => Atom::Message { shape, fields },
+                &Token::Wrapper { shape, fields } => Atom::Wrapper { shape, fields },
+                Token::Model(_) => unreachable!("a model has a stand-in"),
+                Token::Item(item) => Atom::Item(self.number(py, item, lane)),
+                Token::Sequence(sequence) => Atom::Sequence {
+                    is_dict: sequence.is_dict,
+                    items: sequence.pieces.iter().map(|piece| self.number(py, piece, lane)).collect(),
+                },
+            };
+            atom.write(&mut self.shelf, &mut out);
+        }
+        out
+    }
+
+    #[inline]
+    fn number(&mut self, py: Python<'_>, node: &Arc<Node>, lane: Lane) -> Number {
+        let node = node.stored();
+        node.number().unwrap_or_else(|| {
+            let bytes = self.encode(py, node, lane);
+            let number = self.shelf.add(if node.is_message { lane } else { Lane::Values }, &bytes);
+            self.bind(number, node);
+            number
+        })
+    }
+}
+
+pub struct Decoder<'a, 'py> {
+    py: Python<'py>,
+    state: &'a mut State,
+    pub absent: Absent,
+    words: FxHashMap<u32, Bound<'py, PyAny>>,
+}
+
+impl<'a, 'py> Decoder<'a, 'py> {
+    pub fn new(py: Python<'py>, state: &'a mut State) -> Self {
+        Decoder { py, state, absent: Absent::default(), words: FxHashMap::default() }
+    }
+
+    /// `None` if it needs items that are absent.
+    pub fn decode(&mut self, bytes: &[u8], is_message: bool, depth: u32) -> PyResult<Option<Node>> {
+        if depth > MAX_DEPTH {
+            return Err(Damage("items are nested too deeply").into());
+        }
+        let absent_before = self.absent.0.len();
+        let (mut reader, mut tokens) = (Reader(bytes), Vec::with_capacity(bytes.len().min(32)));
+        while !reader.is_empty() {
+            let token = match Atom::read(&mut reader, &self.state.shelf, &mut self.absent, &mut |_| ())? {
+                Atom::Item(number) => self.item(number, depth)?.map(Token::Item),
+                Atom::Sequence { is_dict, items } => Some(Token::sequence(is_dict, self.pieces(&items, depth)?)),
+                _ if self.absent.0.len() > absent_before => None,
+                Atom::List(length) => Some(Token::List(length)),
+                Atom::Dict(length) => Some(Token::Dict(length)),
+                Atom::Message { shape, fields } => Some(Token::Message { shape, fields }),
+                Atom::Wrapper { shape, fields } => Some(Token::Wrapper { shape, fields }),
+                leaf => Some(Token::Leaf(self.leaf(&leaf)?)),
+            };
+            tokens.extend(token);
+        }
+        if self.absent.0.len() > absent_before {
+            return Ok(None);
+        }
+        Ok(Some(Node::new(tokens, is_message)?))
+    }
+
+    pub fn pieces(&mut self, numbers: &Runs, depth: u32) -> PyResult<Vec<Arc<Node>>> {
+        let mut pieces: Vec<Arc<Node>> = Vec::with_capacity(numbers.len().min(1 << 16));
+        for number in numbers.iter() {
+            if let Some(node) = self.item(number, depth)? {
+                pieces.last().inspect(|last| last.set_follower(&node));
+                pieces.push(node);
+            }
+        }
+        Ok(pieces)
+    }
+
+    #[inline]
+    fn item(&mut self, number: Number, depth: u32) -> PyResult<Option<Arc<Node>>> {
+        if let Some(node) = self.state.numbered.get(&number) {
+            return Ok(Some(node.clone()));
+        }
+        let Some(raw) = self.state.shelf.get(number).cloned() else {
+            self.absent.add(number)?;
+            return Ok(None);
+        };
+        let is_message = Lane::Messages.holds(number) || Lane::SubgraphMessages.holds(number);
+        let Some(node) = self.decode(&raw, is_message, depth + 1)? else { return Ok(None) };
+        let node = self.state.index.intern(self.py, node);
+        self.state.bind(number, &node);
+        Ok(Some(node))
+    }
+
+    fn leaf(&mut self, atom: &Atom) -> PyResult<Leaf> {
+        let fingerprint = leaf::fingerprint(atom);
+        let is_word = matches!(atom, Atom::Text(text) if text.len() <= SHARED_TEXT_BYTES);
+        let known = is_word.then(|| self.words.get(&fingerprint.0)).flatten();
+        let object = match known.filter(|word| leaf::atom(word).as_ref() == Some(atom)) {
+            Some(word) => word.clone(),
+            None => {
+                let object = leaf::object(self.py, atom)?;
+                if is_word {
+                    self.words.insert(fingerprint.0, object.clone());
+                }
+                object
+            }
+        };
+        Ok(Leaf::holding(object.unbind(), atom, fingerprint))
+    }
+}

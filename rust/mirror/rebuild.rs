@@ -1,0 +1,130 @@
+//! Trees to fresh Python containers around the same leaves, so that the next capture matches by pointer.
+
+use std::slice::Iter;
+use std::sync::Arc;
+
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyList, PyString, PyType};
+use pyo3::{ffi, intern};
+
+use super::dialect::{Dialect, Shape};
+use super::objects::PausedCollector;
+use super::tree::{Node, Sequence, Token};
+
+type Built<'py> = PyResult<Bound<'py, PyAny>>;
+
+pub struct Rebuild<'a, 'py> {
+    py: Python<'py>,
+    dialect: &'a Dialect,
+    collector: PausedCollector,
+}
+
+impl<'a, 'py> Rebuild<'a, 'py> {
+    pub fn new(py: Python<'py>, dialect: &'a Dialect) -> Self {
+        Rebuild { py, dialect, collector: PausedCollector::new(py) }
+    }
+
+    pub fn node(&mut self, node: &Arc<Node>) -> Built<'py> {
+        self.value(&mut node.stored().tokens.iter())
+    }
+
+    #[inline(always)]
+    fn value(&mut self, tokens: &mut Iter<Token>) -> Built<'py> {
+        match tokens.next().expect("a node holds whole values") {
+            Token::Leaf(leaf) if !leaf.is_opaque => Ok(leaf.object.bind(self.py).clone()),
+            token => self.container(token, tokens),
+        }
+    }
+
+    fn container(&mut self, token: &Token, tokens: &mut Iter<Token>) -> Built<'py> {
+        let py = self.py;
+        match token {
+            Token::Leaf(opaque) => match &self.dialect.load {
+                Some(load) => self.collector.resumed(|| load.bind(py).call1((&opaque.object,))),
+                None => Ok(opaque.object.bind(py).clone()),
+            },
+            Token::List(length) => {
+                let list = PyList::empty(py);
+                (0..*length).try_for_each(|_| list.append(self.value(tokens)?))?;
+                Ok(list.into_any())
+            }
+            Token::Dict(length) => {
+                let dict = PyDict::new(py);
+                (0..*length).try_for_each(|_| dict.set_item(self.value(tokens)?, self.value(tokens)?))?;
+                Ok(dict.into_any())
+            }
+            &Token::Message { shape, fields } => {
+                let described = Shape::stored(&self.dialect.messages, shape, fields)?;
+                let fields = self.fields(described, tokens)?;
+                match &described.class {
+                    Some(class) => message(class.bind(py), described, &fields),
+                    None => self.made_by(self.dialect.make_message.as_ref(), shape, fields),
+                }
+            }
+            &Token::Wrapper { shape, fields } => {
+                let fields = self.fields(Shape::stored(&self.dialect.wrappers, shape, fields)?, tokens)?;
+                self.made_by(self.dialect.make_wrapper.as_ref(), shape, fields)
+            }
+            Token::Model(_) => unreachable!("a model has a stand-in"),
+            Token::Item(node) => self.node(node),
+            Token::Sequence(sequence) => self.sequence(sequence),
+        }
+    }
+
+    fn sequence(&mut self, sequence: &Sequence) -> Built<'py> {
+        let mut values = Vec::with_capacity(sequence.length);
+        for piece in &sequence.pieces {
+            let tokens = &mut piece.stored().tokens.iter();
+            for _ in 0..piece.values {
+                values.push(self.value(tokens)?);
+            }
+        }
+        if !sequence.is_dict {
+            return Ok(PyList::new(self.py, values)?.into_any());
+        }
+        let dict = PyDict::new(self.py);
+        values.chunks_exact(2).try_for_each(|entry| dict.set_item(&entry[0], &entry[1]))?;
+        Ok(dict.into_any())
+    }
+
+    fn fields(&mut self, shape: &Shape, tokens: &mut Iter<Token>) -> PyResult<Bound<'py, PyDict>> {
+        // Copying a dict that has the keys already saves growing one.
+        let fields = shape.blank.bind(self.py).copy()?;
+        for name in &shape.fields {
+            let value = self.value(tokens)?;
+            if !value.is_none() {
+                fields.set_item(name, value)?;
+            }
+        }
+        Ok(fields)
+    }
+
+    fn made_by(&mut self, make: Option<&Py<PyAny>>, shape: u8, fields: Bound<'py, PyDict>) -> Built<'py> {
+        match make {
+            Some(make) => self.collector.resumed(|| make.bind(self.py).call1((shape, fields))),
+            None => Ok(fields.into_any()),
+        }
+    }
+}
+
+/// The message that pydantic would make of these fields, which are known to pass its validators unchanged.
+fn message<'py>(class: &Bound<'py, PyType>, shape: &Shape, fields: &Bound<'py, PyDict>) -> Built<'py> {
+    let py = class.py();
+    // SAFETY: every argument is live, and each call returns a new reference or sets an error.
+    let (message, field_set) = unsafe {
+        let message = Bound::from_owned_ptr_or_err(py, ffi::PyType_GenericAlloc(class.as_type_ptr(), 0))?;
+        (message, Bound::from_owned_ptr_or_err(py, ffi::PySet_New(shape.field_set.as_ptr()))?)
+    };
+    let set = |name: &Bound<'py, PyString>, value: &Bound<'py, PyAny>| {
+        // SAFETY: all three are live. This is `object.__setattr__`, which pydantic itself uses here.
+        match unsafe { ffi::PyObject_GenericSetAttr(message.as_ptr(), name.as_ptr(), value.as_ptr()) } {
+            0 => Ok(()),
+            _ => Err(PyErr::fetch(py)),
+        }
+    };
+    set(intern!(py, "__dict__"), fields)?;
+    set(intern!(py, "__pydantic_fields_set__"), &field_set)?;
+    set(intern!(py, "__pydantic_extra__"), &PyDict::new(py))?;
+    set(intern!(py, "__pydantic_private__"), py.None().bind(py))?;
+    Ok(message)
+}
