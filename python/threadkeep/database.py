@@ -4,24 +4,35 @@ from __future__ import annotations
 
 import os
 from types import TracebackType
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from threadkeep.aio import AsyncDatabase, AsyncScope
 from threadkeep.errors import Forbidden, InvalidInput
+from threadkeep.history import DEFAULT_CACHE_BYTES, History
+from threadkeep.history.serializers import codec_for
 from threadkeep.limits import checked_name
 from threadkeep.store import EVERYONE, Store, Tenant, connect
 from threadkeep.workers import Workers
+
+if TYPE_CHECKING:
+    from langgraph.checkpoint.serde.base import SerializerProtocol
+
+    from threadkeep.langgraph import ThreadkeepSaver
 
 
 class Engine:
     """What all the scopes of one open database share."""
 
-    def __init__(self, store: Store) -> None:
-        self.store = store
+    def __init__(self, store: Store, serde: SerializerProtocol | None, cache_bytes: int) -> None:
+        self.store, self.serde = store, serde
+        self.codec = codec_for(serde)
+        self.seal = self.codec.seal
+        self.history = History(store, cache_bytes)
         self.workers = Workers()
 
     def close(self) -> None:
         self.workers.close()
+        self.history.close()
         self.store.close()
 
 
@@ -35,6 +46,14 @@ class Scope:
     def aio(self) -> AsyncScope:
         """The same scope for async callers."""
         return AsyncScope(self)
+
+    def saver(
+        self, *, serde: SerializerProtocol | None = None, keep: int | None = None, transcript: bool = True
+    ) -> ThreadkeepSaver:
+        """A LangGraph checkpointer on this scope."""
+        from threadkeep.langgraph import ThreadkeepSaver
+
+        return ThreadkeepSaver(self, serde=serde, keep=keep, transcript=transcript)
 
     def for_user(self, user: str) -> Scope:
         """The scope of one user, to whom everybody else's threads are `NotFound`."""
@@ -71,6 +90,15 @@ class Database(Scope):
         self.close()
 
 
-def open(url: str | os.PathLike[str] | None = None) -> Database:
-    """Opens a database, and makes it if it is new."""
-    return Database(Engine(connect(url)), EVERYONE)
+def open(
+    url: str | os.PathLike[str] | None = None,
+    *,
+    serde: SerializerProtocol | None = None,
+    cache_bytes: int = DEFAULT_CACHE_BYTES,
+) -> Database:
+    """Opens a database, and makes it if it is new.
+
+    Without a `url` it is the one that `THREADKEEP_URL` names, else a file in the user's data folder.
+    `serde` is the serializer of all that is stored, and `cache_bytes` bounds the threads kept in memory.
+    """
+    return Database(Engine(connect(url), serde, cache_bytes), EVERYONE)

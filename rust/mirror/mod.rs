@@ -15,7 +15,7 @@ mod tree;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use pyo3::exceptions::{PyException, PyValueError};
+use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyBytes;
@@ -79,10 +79,11 @@ impl Snapshot {
     }
 
     /// For a snapshot of one `Each`: a number per element, which only an equal value ever gets again.
-    fn serials(&self) -> PyResult<Vec<u64>> {
+    /// Empty if an element is cyclic or nested too deeply.
+    fn serials(&self) -> Vec<u64> {
         match self.roots.first().map(|root| &*root.tokens) {
-            Some([Token::Sequence(sequence)]) => Ok(sequence.pieces.iter().map(|piece| piece.serial).collect()),
-            _ => Err(PyValueError::new_err("the value is cyclic or nested too deeply")),
+            Some([Token::Sequence(sequence)]) => sequence.pieces.iter().map(|piece| piece.serial).collect(),
+            _ => Vec::new(),
         }
     }
 }
@@ -162,6 +163,13 @@ impl Mirror {
         let mut out = Vec::new();
         Atom::Sequence { is_dict: false, items: numbers.0.clone() }.write(&mut self.state().shelf, &mut out);
         out
+    }
+
+    /// The item that is this string, among the values.
+    fn add_text(&self, text: &str) -> Number {
+        let (mut state, mut bytes) = (self.state(), Vec::new());
+        Atom::Text(text.as_bytes().into()).write(&mut state.shelf, &mut bytes);
+        state.shelf.add(Lane::Values, &bytes)
     }
 
     fn add_card(&self, card: Card) -> Number {

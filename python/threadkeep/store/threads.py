@@ -125,7 +125,7 @@ def read_log(tx: Transaction, thread: str, since: int) -> tuple[int, int, str, l
         since=since,
     )
     if not rows:
-        return 0, 0, tx.tenant.user, []
+        return 0, 0, "", []
     version, base, owner, first, _ = rows[0]
     _check_owner(tx, thread, owner)
     return version, base, owner, [] if first is None else sorted((row[3:] for row in rows), key=lambda row: row[0])

@@ -1,0 +1,127 @@
+"""Between callers' values and snapshots, when a custom serializer must see every one of them.
+
+Long lists and dicts are taken apart so that a step still stores only what changed. Their parts,
+keys included, reach the disk only as the serializer wrote them, and are read back only through it.
+"""
+
+import os
+import pickle
+from collections.abc import Sequence
+from typing import Any
+
+from threadkeep import _core
+from threadkeep.history.codec import Classes, Codec, Serializer
+from threadkeep.history.messages import WRAPPER_SHAPES, identify
+from threadkeep.history.seal import Seal
+from threadkeep.history.thread import Thread
+
+SHORT_LENGTH = 16
+SPLIT_DEPTH = 4
+MEMO_ENTRY_BYTES = 200
+
+
+def _fingerprint(value: Any) -> _core.Opaque:
+    """Stands for an object that cannot be looked into. It is only compared, never stored or loaded."""
+    try:
+        return _core.Opaque("", pickle.dumps(value))
+    except Exception:
+        return _core.Opaque("", os.urandom(16))  # so it counts as changed every time
+
+
+class Memo:
+    """What one serializer wrote for the values of one thread. A random nonce would defeat comparing its output."""
+
+    def __init__(self, serializer: Serializer | None) -> None:
+        self.serializer = serializer  # keeps its id from being reused
+        self.witnesses = _core.Mirror()
+        self.written: dict[int, _core.Opaque] = {}
+
+    @property
+    def weight(self) -> int:
+        return self.witnesses.weight + MEMO_ENTRY_BYTES * len(self.written)
+
+
+class CustomCodec(Codec):
+    hides_values = True
+
+    def __init__(self, serializer: Serializer, classes: Classes, seal: Seal) -> None:
+        super().__init__(serializer, classes, seal)
+        self._witness_dialect = classes.dialect(_fingerprint, keeps_tuples=True)
+        self._containers = {list, dict, _core.Each, *classes.wrappers}
+
+    def capture(self, thread: Thread, values: Sequence[Any]) -> _core.Snapshot:
+        return super().capture(thread, self._seal(self._memo(thread), list(values), SPLIT_DEPTH))
+
+    def rebuild(self, thread: Thread, snapshot: _core.Snapshot) -> list[Any]:
+        opaques: list[_core.Opaque] = []
+        loaded: list[Any] = []
+
+        def load(opaque: _core.Opaque) -> Any:
+            opaques.append(opaque)
+            loaded.append(self.load(opaque))
+            return loaded[-1]
+
+        values = snapshot.rebuild(self.classes.dialect(self.dump, load=load))
+        memo = self._memo(thread)
+        memo.written.update(zip(self._serials(memo, loaded), opaques, strict=False))
+        return values
+
+    def _memo(self, thread: Thread) -> Memo:
+        memo = thread.lasting.get(id(self.serializer))
+        if not isinstance(memo, Memo):
+            memo = thread.lasting[id(self.serializer)] = Memo(self.serializer)
+        return memo
+
+    def _serials(self, memo: Memo, values: list[Any]) -> list[int]:
+        """None at all if a value is cyclic or too deep to be recognised."""
+        return memo.witnesses.capture(self._witness_dialect, [_core.Each(values)]).serials()
+
+    def _seal_whole(self, memo: Memo, values: list[Any]) -> list[_core.Opaque]:
+        serials, written = self._serials(memo, values), memo.written
+        if not serials:
+            return [self.dump(value) for value in values]
+        return [
+            written.get(serial) or written.setdefault(serial, self.dump(value))
+            for serial, value in zip(serials, values, strict=True)
+        ]
+
+    def _seal(self, memo: Memo, values: list[Any], depth: int) -> list[Any]:
+        containers = self._containers
+        splits = [type(value) in containers and self._splits(value, depth) for value in values]
+        whole = iter(self._seal_whole(memo, [value for value, split in zip(values, splits, strict=True) if not split]))
+        return [
+            self._split(memo, value, depth - 1) if split else next(whole)
+            for value, split in zip(values, splits, strict=True)
+        ]
+
+    def _splits(self, value: Any, depth: int) -> bool:
+        kind = type(value)
+        if kind is _core.Each:
+            return True
+        if kind not in self._containers or not depth:
+            return False
+        if kind is list:
+            if not value or isinstance(value[0], int | float):
+                return False
+            first = value[0]
+            is_message = type(first) not in (str, list, tuple) and identify(first)[1]
+            return len(value) > SHORT_LENGTH or bool(is_message) or self._splits(first, depth - 1)
+        if kind is dict:
+            if identify(value)[1] and "content" in value and "messages" not in value:
+                return False
+            return len(value) > SHORT_LENGTH or any(self._splits(part, depth - 1) for part in value.values())
+        state = WRAPPER_SHAPES[self.classes.wrappers.index(kind)].fields[0]
+        return getattr(value, "timeout", None) is None and self._splits(getattr(value, state), depth - 1)
+
+    def _split(self, memo: Memo, value: Any, depth: int) -> Any:
+        if type(value) is _core.Each:
+            return _core.Each(self._seal_whole(memo, list(value.values)))
+        if type(value) is list:
+            return self._seal(memo, list(value), depth)
+        if type(value) is dict:
+            entries = value.copy()
+            keys, parts = self._seal_whole(memo, list(entries)), self._seal(memo, list(entries.values()), depth)
+            return dict(zip(keys, parts, strict=True))
+        state, *others = WRAPPER_SHAPES[self.classes.wrappers.index(type(value))].fields
+        (sealed,) = self._seal(memo, [getattr(value, state)], depth)
+        return type(value)(**{state: sealed}, **{name: getattr(value, name) for name in others})

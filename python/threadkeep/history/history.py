@@ -1,0 +1,99 @@
+"""The way in to threads: reads that check the cache, and writes that queue."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import TypeVar, cast
+
+from threadkeep.errors import ThreadkeepError
+from threadkeep.forks import ForkAware
+from threadkeep.history import queue
+from threadkeep.history.cache import Cache
+from threadkeep.history.draft import Draft
+from threadkeep.history.queue import Request
+from threadkeep.history.seal import Seal
+from threadkeep.history.thread import Moved, Thread
+from threadkeep.limits import checked_name
+from threadkeep.store import Store, Tenant, threads
+from threadkeep.workers import Batcher, Job
+
+R = TypeVar("R")
+
+DEFAULT_CACHE_BYTES = 256 << 20
+THREADS_PER_PAGE = 5000
+FOLD_ON_CLOSE_THREADS = 16
+FOLD_ON_CLOSE_ENTRIES = 16
+
+
+class History(ForkAware):
+    def __init__(self, store: Store, cache_bytes: int) -> None:
+        self.store, self._cache_bytes = store, cache_bytes
+        self._batcher = Batcher(self._commit)
+        self.after_fork_in_child()
+        self.watch_forks()
+
+    def after_fork_in_child(self) -> None:
+        self._cache = Cache(self.store, self._cache_bytes)
+
+    def thread(self, name: object, seal: Seal) -> Thread:
+        """A handle to read or write with. Getting it costs no I/O."""
+        return self._cache.thread(checked_name("thread id", name), seal)
+
+    def read(self, tenant: Tenant, thread: Thread, look: Callable[[Thread], R]) -> R:
+        """Runs `look` on the thread as it is now. It may run again, and should leave rebuilding for afterwards."""
+        with thread.lock:
+            thread.tenant = tenant
+            thread.refresh()
+            while True:
+                try:
+                    result = look(thread)
+                except Moved:
+                    assumed = thread.version
+                    thread.refresh()
+                    if thread.version == assumed:
+                        raise
+                else:
+                    self._cache.touch(thread)
+                    return result
+
+    def write(self, tenant: Tenant, thread: Thread, change: Callable[[Draft], R]) -> R:
+        """Makes a change durable. After a conflict `change` runs again, so it must not read live objects."""
+        return cast(R, self._batcher.run(Request(tenant, thread, change)))
+
+    async def awrite(self, tenant: Tenant, thread: Thread, change: Callable[[Draft], R]) -> R:
+        return cast(R, await self._batcher.arun(Request(tenant, thread, change)))
+
+    def _commit(self, jobs: list[Job[Request]]) -> None:
+        queue.commit(self.store, jobs, self._cache.touch)
+
+    def threads(self, tenant: Tenant) -> Iterator[tuple[str, str]]:
+        """Each thread's name, with an id that none of its checkpoints exceeds."""
+        after = None
+        while page := self.store.run(tenant, threads.list_threads, after, THREADS_PER_PAGE):
+            yield from ((name, newest) for name, newest in page)
+            after = page[-1][0]
+
+    def delete(self, tenant: Tenant, names: list[str]) -> None:
+        self.store.run(tenant, threads.delete_threads, names)
+        self._cache.evict(set(names))
+
+    def copy(self, tenant: Tenant, source: str, target: str) -> bool:
+        """False if there is no such source."""
+        dump = self.store.run(tenant, threads.dump_thread, source)
+        if dump is not None:
+            self.store.run(tenant, threads.restore_thread, target, dump)
+        return dump is not None
+
+    def close(self) -> None:
+        """Folds the logs just written to, so that they take less room and the next process reads them sooner."""
+        written = [thread for thread in self._cache.recent() if thread.was_written]
+        for thread in written[:FOLD_ON_CLOSE_THREADS]:
+            if thread.tail_entries >= FOLD_ON_CLOSE_ENTRIES:
+                with suppress(ThreadkeepError):  # everything is stored already
+                    self.write(thread.tenant, thread, fold)
+        self._batcher.close()
+        self._cache = Cache(self.store, self._cache_bytes)
+
+
+def fold(draft: Draft) -> None:
+    """The change that only tidies a thread's log away."""
+    draft.must_fold = draft.must_fold or draft.thread.tail_entries > 0

@@ -1,0 +1,166 @@
+"""The transcript: every message that a conversation has held, once per id, in order of first appearance.
+
+It is a list of *cards*, small items that each name a message. The *context* lists the cards of the
+messages that the conversation holds now. Each root checkpoint stores both lists, so neither depends
+on ancestors that may be pruned; a thread without checkpoints keeps them in a record.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from threadkeep._core import Numbers
+from threadkeep.history.codec import INERT
+from threadkeep.history.draft import Draft
+from threadkeep.history.entries import ROOT, key_of
+from threadkeep.history.messages import REMOVE_ALL, Kind, fields_of, identify
+from threadkeep.history.thread import Thread
+from threadkeep.store.sql import now_us
+from threadkeep.store.threads import count_messages
+
+HEAD_RECORD = "transcript"
+CARD_BYTES = 350
+
+
+class Card(NamedTuple):
+    message: int  # its item
+    key: int  # of its id; negative if it came without one
+    kind: int
+    time_ms: int  # when its id first appeared
+    run: int  # the key of the run that added it, or 0
+
+
+class Lists(NamedTuple):
+    """A transcript and its context, encoded."""
+
+    transcript: bytes = b""
+    context: bytes = b""
+
+
+class Origin(NamedTuple):
+    """Where new messages come from. `name` is unique to the write, and seeds keys for messages without ids."""
+
+    name: str
+    time_ms: int
+    run: int = 0
+
+
+def head_lists(thread: Thread) -> Lists:
+    """The thread's transcript as it stands."""
+    if latest := thread.latest(ROOT):
+        return Lists(latest.transcript, latest.context)
+    record = thread.record(ROOT, HEAD_RECORD)
+    return Lists(*record.encoded) if record else Lists()
+
+
+def read_cards(thread: Thread, numbers: Numbers) -> list[Card]:
+    return list(map(Card._make, thread.fetching(thread.mirror.read_cards, numbers)))
+
+
+def announce(draft: Draft, before: Lists, after: Lists) -> None:
+    """Tells the thread's row that its transcript has changed, if it has."""
+    if after.transcript != before.transcript:
+        draft.calls.append(count_messages(draft.thread.name, len(draft.thread.numbers(after.transcript)), now_us()))
+
+
+class Transcript:
+    """Both lists, open for changes that cost what they change. End them with `save`."""
+
+    def __init__(self, thread: Thread, lists: Lists) -> None:
+        self._thread = thread
+        self._saved: Lists | None = lists
+        self.entries, self.context = thread.numbers(lists.transcript), thread.numbers(lists.context)
+        numbers = self.entries + (self.context - self.entries)
+        self.cards = dict(zip(numbers.tolist(), read_cards(thread, numbers), strict=True))
+        self._listed = self.entries.tolist()
+        self.positions = {self.cards[number].key: position for position, number in enumerate(self._listed)}
+        self.shown = Numbers([self.cards[number].message for number in self.context.tolist()])
+
+    @classmethod
+    def at(cls, thread: Thread, lists: Lists) -> "Transcript":
+        """The one last saved is kept, since the next step nearly always goes on from it."""
+        cached = thread.derived.get(cls)
+        if not (isinstance(cached, cls) and cached._saved == lists):
+            cached = thread.derived[cls] = cls(thread, lists)
+        return cached
+
+    @property
+    def weight(self) -> int:
+        return CARD_BYTES * len(self.cards)
+
+    def save(self) -> Lists:
+        if self._saved is None:
+            write = self._thread.mirror.write_numbers
+            transcript = write(self.entries)
+            self._saved = Lists(transcript, transcript if self.context == self.entries else write(self.context))
+        return self._saved
+
+    def show(self, messages: Numbers, origin: Origin) -> None:
+        """Makes these items the context. What is new joins the transcript, and what has left stays in it."""
+        if messages == self.shown:
+            return
+        self._saved = None
+        shared = self.shown.shared(messages)
+        leaving: defaultdict[int, deque[int]] = defaultdict(deque)
+        for number in self.context.part(shared).tolist():
+            leaving[self.cards[number].message].append(number)
+        tail = messages.part(shared).tolist()
+        context = [leaving[message].popleft() if leaving.get(message) else None for message in tail]
+        arriving = [message for message, card in zip(tail, context, strict=True) if card is None]
+        admitted = iter(self.admit(arriving, origin, [card for cards in leaving.values() for card in cards]))
+        self.context = self.context.part(0, shared) + Numbers([card or next(admitted) for card in context])
+        self.shown = messages
+
+    def merge(self, messages: Numbers, origin: Origin) -> None:
+        """Applies a write as `add_messages` would. A saver has no reducer, so this is its best guess."""
+        identities = [identify(message) for message in self._thread.decode_items(messages).rebuild(INERT)]
+        keys = [key for key, _ in identities if key]
+        is_new = len(set(keys)) == len(keys) and not any(key in self.positions for key in keys)
+        if is_new and all(kind != Kind.REMOVAL for _, kind in identities):
+            return self.show(self.shown + messages, origin)
+        cards = [self.cards[number] for number in self.context.tolist()]
+        shown: dict[object, int] = {card.key: card.message for card in cards}
+        for message, (key, kind) in zip(messages.tolist(), identities, strict=True):
+            if kind != Kind.REMOVAL:
+                shown[key or object()] = message
+            elif key == REMOVE_ALL:
+                shown.clear()
+            else:
+                shown.pop(key, None)
+        return self.show(Numbers(list(shown.values())), origin)
+
+    def admit(self, messages: list[int], origin: Origin, left: Iterable[int] = ()) -> list[int]:
+        """Enters these items in the transcript, each in the place of its id if it has one. Returns their cards."""
+        self._saved = None
+        nameless = self._nameless(left)
+        listed, length, is_edited, cards = self._listed, len(self._listed), False, []
+        plains = self._thread.decode_items(Numbers(messages)).rebuild(INERT)
+        for message, plain in zip(messages, plains, strict=True):
+            key, kind = identify(plain)
+            position = self.positions.get(key)
+            if position is None and key and nameless:
+                position = nameless.pop((kind, repr(fields_of(plain).get("content"))), None)
+            if position is None:
+                key, position = key or -key_of(f"{origin.name}/{len(listed)}"), len(listed)
+                card = Card(message, key, kind, origin.time_ms, origin.run)
+                listed.append(0)
+            else:
+                card = self.cards[listed[position]]._replace(message=message, key=key, kind=kind)
+            number = self._thread.mirror.add_card(card)
+            is_edited = is_edited or (position < length and listed[position] != number)
+            self.cards[number], self.positions[key], listed[position] = card, position, number
+            cards.append(number)
+        self.entries = Numbers(listed) if is_edited else self.entries + Numbers(listed[length:])
+        return cards
+
+    def _nameless(self, left: Iterable[int]) -> dict[tuple[int, str], int]:
+        """Where the messages that left without an id stand, since a reducer may have given them one."""
+        cards = [card for number in left if (card := self.cards[number]).key < 0 and card.key in self.positions]
+        if not cards:
+            return {}
+        plains = self._thread.decode_items(Numbers([card.message for card in cards])).rebuild(INERT)
+        return {
+            (card.kind, repr(fields["content"])): self.positions[card.key]
+            for card, fields in zip(cards, map(fields_of, plains), strict=True)
+            if "content" in fields
+        }

@@ -1,0 +1,339 @@
+"""`ThreadkeepSaver`: LangGraph's checkpointer contract over a threadkeep database."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable, Generator, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Self
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+    get_checkpoint_id,
+)
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
+
+from threadkeep import database
+from threadkeep.errors import InvalidInput
+from threadkeep.history import DEFAULT_CACHE_BYTES, Draft, Thread, pruning
+from threadkeep.history.codec import Codec
+from threadkeep.langgraph import metadata as stored_metadata
+from threadkeep.langgraph import reading, strands
+from threadkeep.langgraph.classes import codec_of
+from threadkeep.langgraph.writing import CapturedCheckpoint, CapturedWrites, run_key
+from threadkeep.limits import checked_name
+from threadkeep.store import threads
+from threadkeep.store.sql import now_us
+
+if TYPE_CHECKING:
+    from threadkeep.database import Database, Scope
+
+Change = tuple[Thread, Callable[[Draft], None]]
+
+FIRST_PAGE = 4
+LONGEST_PAGE = 64
+
+
+class _Done:
+    """What `setup` returns, so that it may be awaited or not."""
+
+    def __await__(self) -> Generator[None, None, None]:
+        yield from ()
+
+
+class ThreadkeepSaver(BaseCheckpointSaver[str]):
+    """One saver for sync and async calls, from any thread or event loop.
+
+    `keep` prunes each namespace to about that many checkpoints as it goes. `transcript=False` stops
+    it from keeping the messages that leave the conversation.
+    """
+
+    def __init__(
+        self, scope: Scope, *, serde: SerializerProtocol | None = None, keep: int | None = None, transcript: bool = True
+    ) -> None:
+        if not isinstance(scope, database.Scope):
+            raise InvalidInput("a ThreadkeepSaver is made by `threadkeep.open(path).saver()` or `from_conn_string`")
+        if keep is not None and (type(keep) is not int or keep < 1):
+            raise InvalidInput(f"keep must be a positive number of checkpoints or None, not {keep!r}")
+        super().__init__(serde=serde or scope._engine.serde)
+        self.scope, self.keep, self.transcript = scope, keep, transcript
+        self._tenant, self._history, self._workers = scope._tenant, scope._engine.history, scope._engine.workers
+        self._owned: Database | None = None
+        self._codec_made = (self.serde, codec_of(self.serde))
+
+    @classmethod
+    def from_conn_string(
+        cls,
+        conn_string: str | os.PathLike[str],
+        *,
+        serde: SerializerProtocol | None = None,
+        keep: int | None = None,
+        transcript: bool = True,
+        cache_bytes: int = DEFAULT_CACHE_BYTES,
+    ) -> Self:
+        """A saver on a database of its own, which `with`, `async with` or `close` closes."""
+        db = database.open(conn_string, serde=serde, cache_bytes=cache_bytes)
+        try:
+            saver = cls(db, keep=keep, transcript=transcript)
+        except BaseException:
+            db.close()
+            raise
+        saver._owned = db
+        return saver
+
+    def setup(self) -> _Done:
+        """Does nothing: a database is set up when it is opened."""
+        return _Done()
+
+    def close(self) -> None:
+        if self._owned is not None:
+            self._owned.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await asyncio.to_thread(self.close)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+    @property
+    def _codec(self) -> Codec:
+        serde, codec = self._codec_made
+        if serde is not self.serde:  # `with_allowlist` gives a copy of the saver another one
+            self._codec_made = (self.serde, codec := codec_of(self.serde))
+        return codec
+
+    def _locate(self, config: RunnableConfig) -> tuple[Codec, Thread, str]:
+        codec, configurable = self._codec, config["configurable"]
+        thread = self._history.thread(configurable["thread_id"], codec.seal)
+        return codec, thread, str(configurable.get("checkpoint_ns") or "")
+
+    def get_next_version(self, current: str | int | float | None, channel: None) -> str:
+        """Sorts among the stock savers' versions. The random part keeps two forks' versions apart."""
+        count = int(str(current).partition(".")[0]) if current else 0
+        return f"{count + 1:032}.{os.urandom(5).hex()}"
+
+    # Reading
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        codec, thread, ns = self._locate(config)
+        id = get_checkpoint_id(config)
+
+        def look(thread: Thread) -> reading.Loaded | None:
+            entry = reading.find(thread, ns, id)
+            return entry and reading.load(thread, entry)
+
+        loaded = self._history.read(self._tenant, thread, look)
+        if loaded is None:
+            return None
+        found = loaded.rebuild(codec)
+        return found._replace(config=config) if id else found
+
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        codec, wanted = self._codec, (config or {}).get("configurable", {})
+        limit = limit if limit is not None and limit >= 0 else None
+        query = reading.Query(wanted.get("checkpoint_ns"), wanted.get("checkpoint_id"), stored_metadata.matcher(filter))
+        before_id = before and get_checkpoint_id(before)
+
+        def listing(name: str, length: int = FIRST_PAGE) -> Iterator[reading.Loaded]:
+            thread, below = self._history.thread(name, codec.seal), (str(before_id), "") if before_id else None
+            while True:
+                page = self._history.read(self._tenant, thread, partial(query.page, below=below, length=length))
+                yield from page
+                if len(page) < length:
+                    return
+                below, length = page[-1].order, min(4 * length, LONGEST_PAGE)
+
+        if "thread_id" in wanted:
+            found = listing(wanted["thread_id"], min(limit or FIRST_PAGE, LONGEST_PAGE))
+        else:
+            found = reading.merged(self._history.threads(self._tenant), listing)
+        for loaded in islice(found, limit):
+            yield loaded.rebuild(codec)
+
+    def get_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        if not channels:
+            return {}
+        codec, thread, ns = self._locate(config)
+        look = partial(reading.load_deltas, ns=ns, id=get_checkpoint_id(config), channels=channels)
+        return self._history.read(self._tenant, thread, look).rebuild(codec, thread)
+
+    def get_transcript(self, *, config: RunnableConfig, ref: _TranscriptRef) -> _Transcript:
+        codec, thread, ns = self._locate(config)
+        return self._history.read(self._tenant, thread, partial(strands.load, ns=ns, ref=ref)).rebuild(codec, thread)
+
+    # Writing
+
+    def _capture_checkpoint(
+        self, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata, versions: ChannelVersions
+    ) -> Change:
+        codec, thread, ns = self._locate(config)
+        merged = stored_metadata.with_config(config, metadata)
+        captured = CapturedCheckpoint(codec, thread, ns, get_checkpoint_id(config), checkpoint, merged, versions)
+        time_ms = now_us() // 1000
+
+        def change(draft: Draft) -> None:
+            _claim(draft, codec, config)
+            captured.check_ancestors(thread)
+            captured.store(draft, time_ms, transcribe=self.transcript)
+            if self.keep:
+                pruning.prune_when_due(draft, self.keep)
+
+        return thread, change
+
+    def _capture_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
+    ) -> Change:
+        codec, thread, ns = self._locate(config)
+        place = (ns, str(config["configurable"]["checkpoint_id"]), str(task_id), task_path)
+        captured = CapturedWrites(codec, thread, place, run_key(_setting(config, "run_id")), tuple(writes))
+
+        def change(draft: Draft) -> None:
+            _claim(draft, codec, config)
+            captured.store(draft)
+
+        return thread, change
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        self._history.write(self._tenant, *self._capture_checkpoint(config, checkpoint, metadata, new_versions))
+        return _child_config(config, checkpoint)
+
+    def put_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        if writes:
+            self._history.write(self._tenant, *self._capture_writes(config, writes, task_id, task_path))
+
+    # Whole threads
+
+    def delete_thread(self, thread_id: str) -> None:
+        self._history.delete(self._tenant, _names([thread_id]))
+
+    def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        self._history.copy(self._tenant, *_names([source_thread_id, target_thread_id]))
+
+    def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        if strategy in ("delete", "delete_all"):
+            self._history.delete(self._tenant, _names(thread_ids))
+        elif strategy == "keep_latest":
+            self._shrink(_names(thread_ids), partial(pruning.prune, keep=1))
+        else:
+            raise InvalidInput(f"unknown pruning strategy {strategy!r}: use 'keep_latest' or 'delete'")
+
+    def delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        runs = {run_key(name) for name in _names(run_ids)} - {0}
+        names = self._history.store.run(self._tenant, threads.find_runs, [*runs])
+        self._shrink(names, partial(pruning.remove_runs, runs=runs))
+
+    def _shrink(self, names: Sequence[str], change: Callable[[Draft], None]) -> None:
+        for name in names:
+            self._history.write(self._tenant, self._history.thread(name, self._codec.seal), change)
+        if names:
+            self._history.store.run(self._tenant, threads.erase_freed)
+
+    # The same for async callers. Writes are captured before the first await, while the objects stand still.
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        await self._history.awrite(self._tenant, *self._capture_checkpoint(config, checkpoint, metadata, new_versions))
+        return _child_config(config, checkpoint)
+
+    async def aput_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        if writes:
+            await self._history.awrite(self._tenant, *self._capture_writes(config, writes, task_id, task_path))
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return await self._workers.run(self.get_tuple, config)
+
+    async def alist(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        listing = self.list(config, filter=filter, before=before, limit=limit)
+        while some := await self._workers.run(lambda: [*islice(listing, FIRST_PAGE)]):
+            for found in some:
+                yield found
+
+    async def aget_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        return await self._workers.run(self.get_delta_channel_history, config=config, channels=channels)
+
+    async def aget_transcript(self, *, config: RunnableConfig, ref: _TranscriptRef) -> _Transcript:
+        return await self._workers.run(self.get_transcript, config=config, ref=ref)
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        await self._workers.run(self.delete_thread, thread_id)
+
+    async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        await self._workers.run(self.copy_thread, source_thread_id, target_thread_id)
+
+    async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        await self._workers.run(self.prune, thread_ids, strategy=strategy)
+
+    async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
+        await self._workers.run(self.delete_for_runs, run_ids)
+
+
+def _names(ids: Sequence[object]) -> list[str]:
+    if isinstance(ids, str):
+        raise InvalidInput(f"expected a list of ids, not the string {ids!r}")
+    return [checked_name("id", id) for id in ids]
+
+
+def _setting(config: RunnableConfig, name: str) -> Any:
+    return (config.get("metadata") or {}).get(name) or config["configurable"].get(name)
+
+
+def _claim(draft: Draft, codec: Codec, config: RunnableConfig) -> None:
+    draft.is_sealed |= codec.hides_values
+    if not draft.thread.version and (user := _setting(config, "user_id")):
+        draft.owner = checked_name("user id", user)
+
+
+def _child_config(config: RunnableConfig, checkpoint: Checkpoint) -> RunnableConfig:
+    configurable = config["configurable"]
+    return reading.config_of(configurable["thread_id"], configurable.get("checkpoint_ns", ""), checkpoint["id"])
