@@ -6,6 +6,7 @@ behind a pooler too. Its name carries a hash of its text, so that releases can s
 """
 
 import hashlib
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -101,5 +102,5 @@ def _steps(procedure: Procedure, schema: str) -> str:
             case Require(condition, reason):
                 body += refuse(f"({sql(condition)}) IS NOT TRUE", reason)
             case _:
-                body += f"{sql(step)};\n"
+                body += re.sub(r"^\s*SELECT\b", "PERFORM", sql(step)) + ";\n"  # one that only locks rows
     return body + "".join(f"{array}_used := {array}_used + {count};\n" for array, count in used.items())
