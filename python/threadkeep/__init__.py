@@ -1,5 +1,6 @@
 """The history store for AI agents: a step costs what changed, and nothing is lost."""
 
+from threadkeep._core import cap_carry, estimate_tokens
 from threadkeep.aio import AsyncDatabase, AsyncScope
 from threadkeep.database import Database, Scope, open
 from threadkeep.errors import (
@@ -36,5 +37,7 @@ __all__ = [
     "ThreadkeepError",
     "Unserializable",
     "WrongFormat",
+    "cap_carry",
+    "estimate_tokens",
     "open",
 ]
