@@ -37,6 +37,7 @@ impl<'a> Reader<'a> {
         self.0.split_off(..length).ok_or(CUT_SHORT)
     }
 
+    #[inline]
     pub fn varint(&mut self) -> Decoded<u64> {
         let mut value = 0;
         for shift in (0..64).step_by(7) {

@@ -77,6 +77,7 @@ impl<'a> Atom<'a> {
     }
 
     /// Reads one atom, telling `visit` of each item that holds a part of its own bytes.
+    #[inline(always)]
     pub fn read(
         reader: &mut Reader<'a>,
         shelf: &Shelf,
@@ -124,15 +125,25 @@ fn put_blob(out: &mut Vec<u8>, bytes: &[u8], shelf: &mut Shelf) {
     chunks.write(shelf, tagged(out, 0));
 }
 
+#[inline(always)]
 fn read_blob<'a>(
     reader: &mut Reader<'a>,
     shelf: &Shelf,
     absent: &mut Absent,
     visit: &mut dyn FnMut(Number),
 ) -> Decoded<Cow<'a, [u8]>> {
-    if let Some(length) = reader.varint()?.checked_sub(1) {
-        return reader.take(length as usize).map(Cow::Borrowed);
+    match reader.varint()?.checked_sub(1) {
+        Some(length) => reader.take(length as usize).map(Cow::Borrowed),
+        None => read_chunks(reader, shelf, absent, visit).map(Cow::Owned),
     }
+}
+
+fn read_chunks(
+    reader: &mut Reader,
+    shelf: &Shelf,
+    absent: &mut Absent,
+    visit: &mut dyn FnMut(Number),
+) -> Decoded<Vec<u8>> {
     let mut chunks: Vec<&[u8]> = Vec::new();
     for number in Runs::read(reader, shelf, absent, visit)?.iter() {
         if !Lane::Chunks.holds(number) {
@@ -147,7 +158,7 @@ fn read_blob<'a>(
     if chunks.iter().map(|chunk| chunk.len()).sum::<usize>() > MAX_PAYLOAD_BYTES {
         return Err(Damage("a string is too long"));
     }
-    Ok(Cow::Owned(chunks.concat()))
+    Ok(chunks.concat())
 }
 
 /// The items of an encoded sequence, which may be inside wrappers.

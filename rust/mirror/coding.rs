@@ -15,7 +15,8 @@ use crate::items::{Absent, Lane, Number};
 use crate::wire::Reader;
 
 /// Dict keys and other words recur in every message, so strings this short are shared.
-const SHARED_TEXT_BYTES: usize = 24;
+const SHARED_TEXT_BYTES: usize = 23;
+const SHARED_TEXTS: usize = 256;
 
 #[derive(Default)]
 pub struct State {
@@ -78,12 +79,13 @@ pub struct Decoder<'a, 'py> {
     py: Python<'py>,
     state: &'a mut State,
     pub absent: Absent,
-    words: FxHashMap<u32, Bound<'py, PyAny>>,
+    /// Recent short strings by digest: their bytes, ending in their length, and their object.
+    words: [Option<([u8; SHARED_TEXT_BYTES + 1], Bound<'py, PyAny>)>; SHARED_TEXTS],
 }
 
 impl<'a, 'py> Decoder<'a, 'py> {
     pub fn new(py: Python<'py>, state: &'a mut State) -> Self {
-        Decoder { py, state, absent: Absent::default(), words: FxHashMap::default() }
+        Decoder { py, state, absent: Absent::default(), words: [const { None }; SHARED_TEXTS] }
     }
 
     /// `None` if it needs items that are absent.
@@ -94,17 +96,19 @@ impl<'a, 'py> Decoder<'a, 'py> {
         let absent_before = self.absent.0.len();
         let (mut reader, mut tokens) = (Reader(bytes), Vec::with_capacity(bytes.len().min(32)));
         while !reader.is_empty() {
-            let token = match Atom::read(&mut reader, &self.state.shelf, &mut self.absent, &mut |_| ())? {
-                Atom::Item(number) => self.item(number, depth)?.map(Token::Item),
-                Atom::Sequence { is_dict, items } => Some(Token::sequence(is_dict, self.pieces(&items, depth)?)),
-                _ if self.absent.0.len() > absent_before => None,
-                Atom::List(length) => Some(Token::List(length)),
-                Atom::Dict(length) => Some(Token::Dict(length)),
-                Atom::Message { shape, fields } => Some(Token::Message { shape, fields }),
-                Atom::Wrapper { shape, fields } => Some(Token::Wrapper { shape, fields }),
-                leaf => Some(Token::Leaf(self.leaf(&leaf)?)),
-            };
-            tokens.extend(token);
+            match Atom::read(&mut reader, &self.state.shelf, &mut self.absent, &mut |_| ())? {
+                Atom::Item(number) => tokens.extend(self.item(number, depth)?.map(Token::Item)),
+                Atom::Sequence { is_dict, items } => tokens.push(Token::sequence(is_dict, self.pieces(&items, depth)?)),
+                _ if self.absent.0.len() > absent_before => {}
+                Atom::List(length) => tokens.push(Token::List(length)),
+                Atom::Dict(length) => tokens.push(Token::Dict(length)),
+                Atom::Message { shape, fields } => tokens.push(Token::Message { shape, fields }),
+                Atom::Wrapper { shape, fields } => tokens.push(Token::Wrapper { shape, fields }),
+                ref atom => {
+                    let fingerprint = leaf::fingerprint(atom);
+                    tokens.push(Token::Leaf(Leaf::holding(self.object(atom, fingerprint.0)?, atom, fingerprint)));
+                }
+            }
         }
         if self.absent.0.len() > absent_before {
             return Ok(None);
@@ -139,20 +143,21 @@ impl<'a, 'py> Decoder<'a, 'py> {
         Ok(Some(node))
     }
 
-    fn leaf(&mut self, atom: &Atom) -> PyResult<Leaf> {
-        let fingerprint = leaf::fingerprint(atom);
-        let is_word = matches!(atom, Atom::Text(text) if text.len() <= SHARED_TEXT_BYTES);
-        let known = is_word.then(|| self.words.get(&fingerprint.0)).flatten();
-        let object = match known.filter(|word| leaf::atom(word).as_ref() == Some(atom)) {
-            Some(word) => word.clone(),
-            None => {
-                let object = leaf::object(self.py, atom)?;
-                if is_word {
-                    self.words.insert(fingerprint.0, object.clone());
-                }
-                object
-            }
+    #[inline(always)]
+    fn object(&mut self, atom: &Atom, digest: u32) -> PyResult<Py<PyAny>> {
+        let word = match atom {
+            Atom::Text(text) if text.len() <= SHARED_TEXT_BYTES => text,
+            _ => return Ok(leaf::object(self.py, atom)?.unbind()),
         };
-        Ok(Leaf::holding(object.unbind(), atom, fingerprint))
+        let slot = &mut self.words[digest as usize % SHARED_TEXTS];
+        if let Some((known, object)) = slot
+            && known[..usize::from(known[SHARED_TEXT_BYTES])] == **word
+        {
+            return Ok(object.clone().unbind());
+        }
+        let (object, mut known) = (leaf::object(self.py, atom)?, [word.len() as u8; SHARED_TEXT_BYTES + 1]);
+        known[..word.len()].copy_from_slice(word);
+        *slot = Some((known, object.clone()));
+        Ok(object.unbind())
     }
 }

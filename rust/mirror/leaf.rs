@@ -51,6 +51,7 @@ impl Leaf {
         atom(object).map(|atom| Leaf::holding(object.clone().unbind(), &atom, fingerprint(&atom)))
     }
 
+    #[inline(always)]
     pub fn holding(object: Py<PyAny>, atom: &Atom, (digest, bytes): (u32, usize)) -> Leaf {
         let size = u16::try_from(bytes / SIZE_UNIT).unwrap_or(u16::MAX);
         Leaf { object, digest, size, is_opaque: matches!(atom, Atom::Opaque { .. }) }
@@ -102,7 +103,7 @@ impl Leaf {
     }
 }
 
-pub fn atom<'a>(object: &'a Bound<'_, PyAny>) -> Option<Atom<'a>> {
+fn atom<'a>(object: &'a Bound<'_, PyAny>) -> Option<Atom<'a>> {
     if let Ok(text) = object.cast_exact::<PyString>() {
         text.to_str().ok().map(|text| Atom::Text(Cow::Borrowed(text.as_bytes())))
     } else if object.is_none() {
@@ -122,6 +123,7 @@ pub fn atom<'a>(object: &'a Bound<'_, PyAny>) -> Option<Atom<'a>> {
 }
 
 /// The Python object for an atom that is a leaf.
+#[inline(always)]
 pub fn object<'py>(py: Python<'py>, atom: &Atom) -> PyResult<Bound<'py, PyAny>> {
     const NOT_TEXT: Damage = Damage("a string is not UTF-8");
     Ok(match atom {
@@ -139,6 +141,7 @@ pub fn object<'py>(py: Python<'py>, atom: &Atom) -> PyResult<Bound<'py, PyAny>> 
 }
 
 /// A leaf's digest and its size in bytes.
+#[inline(always)]
 pub fn fingerprint(atom: &Atom) -> (u32, usize) {
     let of_number = |bits: u64| (xxh3_64_with_seed(&bits.to_le_bytes(), 0) as u32, 0);
     match atom {

@@ -115,6 +115,8 @@ fn message<'py>(class: &Bound<'py, PyType>, shape: &Shape, fields: &Bound<'py, P
         let message = Bound::from_owned_ptr_or_err(py, ffi::PyType_GenericAlloc(class.as_type_ptr(), 0))?;
         (message, Bound::from_owned_ptr_or_err(py, ffi::PySet_New(shape.field_set.as_ptr()))?)
     };
+    // SAFETY: the set is new and tracked. It only ever holds names, so the collector need not visit it.
+    unsafe { ffi::PyObject_GC_UnTrack(field_set.as_ptr().cast()) };
     let set = |name: &Bound<'py, PyString>, value: &Bound<'py, PyAny>| {
         // SAFETY: all three are live. This is `object.__setattr__`, which pydantic itself uses here.
         match unsafe { ffi::PyObject_GenericSetAttr(message.as_ptr(), name.as_ptr(), value.as_ptr()) } {

@@ -48,11 +48,11 @@ impl Token {
         Token::Sequence(Box::new(Sequence { is_dict, length, pieces }))
     }
 
-    fn children(&self) -> u64 {
+    fn children(&self) -> u32 {
         match self {
-            Token::List(length) => u64::from(*length),
-            Token::Dict(length) => 2 * u64::from(*length),
-            Token::Message { fields, .. } | Token::Wrapper { fields, .. } => u64::from(*fields),
+            Token::List(length) => *length,
+            Token::Dict(length) => length.saturating_mul(2),
+            Token::Message { fields, .. } | Token::Wrapper { fields, .. } => u32::from(*fields),
             Token::Model(_) => 3,
             Token::Leaf(_) | Token::Item(_) | Token::Sequence(_) => 0,
         }
@@ -90,7 +90,7 @@ pub fn digest(tokens: &[Token]) -> u64 {
     let mix = |digest: u64, part: u64| (digest.rotate_left(23) ^ part).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     tokens.iter().fold(1, |digest, token| match token {
         Token::Leaf(leaf) => mix(digest, u64::from(leaf.digest)),
-        _ => token.items().iter().fold(mix(digest, token.children()), |digest, node| mix(digest, node.digest)),
+        _ => token.items().iter().fold(mix(digest, token.children().into()), |digest, node| mix(digest, node.digest)),
     })
 }
 
@@ -114,7 +114,7 @@ impl Node {
     /// Fails unless the tokens are whole values within the limits.
     pub fn new(tokens: Vec<Token>, is_message: bool) -> Decoded<Node> {
         static SERIALS: AtomicU64 = AtomicU64::new(0);
-        let mut unfinished = [0u64; MAX_DEPTH as usize + 1];
+        let mut unfinished = [0u32; MAX_DEPTH as usize + 1];
         let (mut level, mut values, mut depth, mut unfolded) = (0, 0, 0, tokens.len() as u64);
         for token in &tokens {
             match level {

@@ -12,6 +12,7 @@ LANE_STARTS = tuple(_core.Mirror().next_numbers)
 
 MESSAGE_LANES = (0, 1)
 CARD_LANE = 3
+CHUNK_LANE = 5
 
 
 class Segment(NamedTuple):

@@ -11,7 +11,7 @@ import ormsgpack
 from threadkeep import _core
 from threadkeep.errors import Damaged, ThreadkeepError
 from threadkeep.history.entries import ROOT, Checkpoint, Entry, Page, Record, Writes, mark, unflatten
-from threadkeep.history.manifest import LANE_STARTS, Manifest, Pack, Segment
+from threadkeep.history.manifest import CHUNK_LANE, LANE_STARTS, Manifest, Pack, Segment
 from threadkeep.history.seal import Seal
 from threadkeep.store import EVERYONE, Store
 from threadkeep.store.sql import Row
@@ -218,7 +218,12 @@ class Thread:
             try:
                 return read(argument)
             except _core.Missing as missing:
-                if not self.load_segments(self.manifest.segments_of(missing.args[0])):
+                wanted = self.manifest.segments_of(missing.args[0])
+                # Long strings' chunks only turn out to be missing later; a few are cheaper than a second request.
+                chunks = [segment for segment in self.manifest.segments if segment.first >= LANE_STARTS[CHUNK_LANE]]
+                if 2 * sum(segment.size for segment in chunks) < sum(segment.size for segment in wanted):
+                    wanted = list(dict.fromkeys(wanted + chunks))
+                if not self.load_segments(wanted):
                     raise Damaged(f"the thread {self.name!r} has lost an item") from None
 
     def decode(self, values: Sequence[bytes]) -> _core.Snapshot:
