@@ -60,6 +60,7 @@ class Thread:
         self.mirror = _core.Mirror()
         self.tenant = EVERYONE  # whoever holds the lock
         self.owner = ""
+        self.is_trusted = True  # false if somebody with other rights than this process's has written it
         self.is_sound = False  # false until it is read, and after a write that did not commit
         self.was_written = False
         self.version = self.base = self.next_block = 0
@@ -107,7 +108,8 @@ class Thread:
     def refresh(self) -> None:
         """Catches up with the store, in one request unless the thread has been replaced."""
         since = self.next_block if self.is_sound else 0
-        version, base, self.owner, rows = self.store.run(self.tenant, read_log, self.name, since)
+        version, base, self.owner, rows, origin = self.store.run(self.tenant, read_log, self.name, since)
+        self.is_trusted = origin in ("", self.store.origin)
         if self.is_sound and version == self.version:
             return None
         was_sound, self.is_sound = self.is_sound, False

@@ -18,6 +18,12 @@ class Write(NamedTuple):
 class Store(ABC):
     """Blocking, and safe to call from any thread."""
 
+    user = ""
+    """The only user whose threads it reaches, if it is limited to one."""
+
+    origin = ""
+    """What the threads written through it are marked with: see `threads.py`."""
+
     @abstractmethod
     def run(self, tenant: Tenant, operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Runs one operation in one transaction."""

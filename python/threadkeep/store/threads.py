@@ -2,6 +2,10 @@
 
 Blocks from `base` on are the thread's log, which every reader needs; earlier ones are fetched when
 wanted. `version` is a random token that each write replaces, and 0 before the first.
+
+`origin` says whose bytes a reader would be trusting. It is empty while only holders of the database
+have written the thread. A server sets it to the id of the token that writes. It is `UNTRUSTED` once
+a second token has, or if the thread was imported from a file. Copies keep it, and nothing clears it.
 """
 
 from typing import Any
@@ -11,6 +15,8 @@ from threadkeep.store.sql import TABLES, Must, Procedure, Require, Row, Table, T
 
 STALE = "stale"
 NOT_OWNED = "not owned"
+UNTRUSTED = "untrusted"
+"""The origin that nobody trusts. An import calls `mark_origin(thread, UNTRUSTED)`, or puts it in its dump."""
 
 VISIBLE = "(:user = '' OR owner = :user)"
 """The condition under which the tenant may reach a row of `threads`."""
@@ -31,6 +37,7 @@ THREADS = Table(
         "newest": "TEXT NOT NULL DEFAULT ''",  # no checkpoint has a greater id
         "messages": "INTEGER NOT NULL DEFAULT 0",
         "sealed": "INTEGER NOT NULL DEFAULT 0",
+        "origin": "TEXT NOT NULL DEFAULT ''",
     },
     key="thread",
 )
@@ -83,6 +90,9 @@ drop_blocks = Procedure(
     "DELETE FROM tk.blocks WHERE thread = :thread AND number BETWEEN :first AND :last",
 )
 mark_sealed = Procedure("mark_sealed", {"thread": "TEXT"}, "UPDATE tk.threads SET sealed = 1 WHERE thread = :thread")
+_MARK_ORIGIN = f"""UPDATE tk.threads SET origin = CASE WHEN origin = '' THEN :origin ELSE '{UNTRUSTED}' END
+                   WHERE thread = :thread AND origin <> :origin AND origin <> '{UNTRUSTED}'"""
+mark_origin = Procedure("mark_origin", {"thread": "TEXT", "origin": "TEXT"}, _MARK_ORIGIN)
 count_messages = Procedure(
     "count_messages",
     {"thread": "TEXT", "messages": "INTEGER", "now": "INTEGER"},
@@ -108,16 +118,21 @@ def find_thread(tx: Transaction, thread: str, *, lock: bool = False) -> bool:
     return row is not None
 
 
+def note_origin(tx: Transaction, thread: str, origin: str) -> None:
+    """`mark_origin` inside an operation."""
+    tx.change(f"{_MARK_ORIGIN} AND {VISIBLE}", thread=thread, origin=origin)
+
+
 def _check_owner(tx: Transaction, thread: str, owner: str) -> None:
     if tx.tenant.user and tx.tenant.user != owner:
         raise NotFound(f"there is no thread {thread!r}")
 
 
 @operation(single=True)
-def read_log(tx: Transaction, thread: str, since: int) -> tuple[int, int, str, list[Row]]:
-    """The version, base and owner, and the log's `(number, data)` from block `since` on."""
+def read_log(tx: Transaction, thread: str, since: int) -> tuple[int, int, str, list[Row], str]:
+    """The version, base and owner, the log's `(number, data)` from block `since` on, and the origin."""
     rows = tx.rows(
-        """SELECT t.version, t.base, t.owner, b.number, b.data FROM tk.threads t
+        """SELECT t.version, t.base, t.owner, t.origin, b.number, b.data FROM tk.threads t
            LEFT JOIN tk.blocks b ON b.thread = :thread
                AND b.number >= CASE WHEN t.base > :since THEN t.base ELSE :since END
            WHERE t.thread = :thread""",
@@ -125,10 +140,11 @@ def read_log(tx: Transaction, thread: str, since: int) -> tuple[int, int, str, l
         since=since,
     )
     if not rows:
-        return 0, 0, "", []
-    version, base, owner, first, _ = rows[0]
+        return 0, 0, "", [], ""
+    version, base, owner, origin, first, _ = rows[0]
     _check_owner(tx, thread, owner)
-    return version, base, owner, [] if first is None else sorted((row[3:] for row in rows), key=lambda row: row[0])
+    log = [] if first is None else sorted((row[4:] for row in rows), key=lambda row: row[0])
+    return version, base, owner, log, origin
 
 
 @operation(single=True)
