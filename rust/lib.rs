@@ -6,6 +6,7 @@ mod block;
 mod error;
 mod items;
 mod mirror;
+mod msgpack;
 mod text;
 mod wire;
 
@@ -16,6 +17,8 @@ mod _core {
     use crate::block::{block_key, is_sealed, name_key, pack_block, sealed_block, unpack_block};
     #[pymodule_export]
     use crate::mirror::{Dialect, Each, Mirror, Missing, Numbers, Opaque, Snapshot};
+    #[pymodule_export]
+    use crate::msgpack::count_values;
     #[pymodule_export]
     use crate::text::{cap_carry, estimate_tokens};
 }

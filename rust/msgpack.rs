@@ -1,0 +1,66 @@
+//! Sizing up MessagePack from a stranger before anything is allocated for it.
+
+use pyo3::prelude::*;
+
+use crate::error::{Damage, Decoded};
+use crate::wire::Reader;
+
+fn length(reader: &mut Reader, width: usize) -> Decoded<usize> {
+    Ok(reader.take(width)?.iter().fold(0, |length, &byte| length << 8 | usize::from(byte)))
+}
+
+/// One byte can stand for a whole object, and five can promise billions. Counting stops past `limit`.
+fn count(data: &[u8], limit: usize) -> Decoded<usize> {
+    let mut reader = Reader(data);
+    let (mut promised, mut seen) = (1_usize, 0);
+    while seen < promised && promised <= limit {
+        let (bytes, children) = match reader.byte()? {
+            0x00..=0x7f | 0xc0 | 0xc2 | 0xc3 | 0xe0..=0xff => (0, 0),
+            tag @ 0x80..=0x8f => (0, 2 * usize::from(tag & 0x0f)),
+            tag @ 0x90..=0x9f => (0, usize::from(tag & 0x0f)),
+            tag @ 0xa0..=0xbf => (usize::from(tag & 0x1f), 0),
+            tag @ 0xc4..=0xc6 => (length(&mut reader, 1 << (tag - 0xc4))?, 0),
+            tag @ 0xca..=0xcb => (4 << (tag - 0xca), 0),
+            tag @ 0xcc..=0xd3 => (1 << (tag & 3), 0),
+            tag @ 0xd9..=0xdb => (length(&mut reader, 1 << (tag - 0xd9))?, 0),
+            tag @ 0xdc..=0xdd => (0, length(&mut reader, 2 << (tag - 0xdc))?),
+            tag @ 0xde..=0xdf => (0, length(&mut reader, 2 << (tag - 0xde))?.saturating_mul(2)),
+            0xc1 | 0xc7..=0xc9 | 0xd4..=0xd8 => return Err(Damage("a value is not of a plain type")),
+        };
+        reader.take(bytes)?;
+        promised = promised.saturating_add(children);
+        seen += 1;
+    }
+    if promised <= limit && !reader.is_empty() {
+        return Err(Damage("bytes follow the value"));
+    }
+    Ok(promised)
+}
+
+/// How many values `data` holds, or some number past `limit`.
+#[pyfunction]
+pub fn count_values(data: &[u8], limit: usize) -> PyResult<usize> {
+    Ok(count(data, limit)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::count;
+
+    #[test]
+    fn counts_nested_values() {
+        assert_eq!(count(b"\x93\xcd\x01\x00\x81\xa1k\xc4\x02ab\xcb12345678", 10).ok(), Some(6));
+    }
+
+    #[test]
+    fn stops_at_a_promise_past_the_limit() {
+        assert!(count(b"\xdd\xff\xff\xff\xff", 10).is_ok_and(|values| values > 10));
+    }
+
+    #[test]
+    fn refuses_what_is_cut_short_extended_or_not_plain() {
+        for data in [&b""[..], b"\x92\x01", b"\xc6\xff\xff\xff\xff", b"\x01\x01", b"\xd4\x01\x01"] {
+            assert!(count(data, 10).is_err());
+        }
+    }
+}
