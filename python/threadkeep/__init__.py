@@ -18,10 +18,14 @@ from threadkeep.errors import (
     Unserializable,
     WrongFormat,
 )
+from threadkeep.sessions.aio import AsyncSession
+from threadkeep.sessions.reading import Message, Messages
+from threadkeep.sessions.session import Session
 
 __all__ = [
     "AsyncDatabase",
     "AsyncScope",
+    "AsyncSession",
     "Busy",
     "Closed",
     "Conflict",
@@ -30,9 +34,12 @@ __all__ = [
     "DiskFull",
     "Forbidden",
     "InvalidInput",
+    "Message",
+    "Messages",
     "NotFound",
     "Scope",
     "Sealed",
+    "Session",
     "StorageError",
     "ThreadkeepError",
     "Unserializable",

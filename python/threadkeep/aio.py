@@ -6,6 +6,8 @@ import os
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
+from threadkeep.sessions.aio import AsyncSession
+
 if TYPE_CHECKING:
     from threadkeep.database import Scope
 
@@ -15,6 +17,10 @@ class AsyncScope:
 
     def __init__(self, scope: Scope) -> None:
         self._scope, self._engine = scope, scope._engine
+
+    async def session(self, id: object = None, create: bool = False) -> AsyncSession:
+        """As `Scope.session`."""
+        return AsyncSession(await self._engine.workers.run(self._scope.session, id, create))
 
     def for_user(self, user: str) -> AsyncScope:
         """The scope of one user, to whom everybody else's threads are `NotFound`."""

@@ -11,6 +11,8 @@ from threadkeep.errors import Forbidden, InvalidInput
 from threadkeep.history import DEFAULT_CACHE_BYTES, History
 from threadkeep.history.serializers import codec_for
 from threadkeep.limits import checked_name
+from threadkeep.sessions.rows import open_row
+from threadkeep.sessions.session import Session
 from threadkeep.store import EVERYONE, Store, Tenant, connect
 from threadkeep.workers import Workers
 
@@ -54,6 +56,13 @@ class Scope:
         from threadkeep.langgraph import ThreadkeepSaver
 
         return ThreadkeepSaver(self, serde=serde, keep=keep, transcript=transcript)
+
+    def session(self, id: object = None, create: bool = False) -> Session:
+        """The session with this id, made first if it is missing and `create` is true.
+
+        Without an id it is the latest session, or a new one if there is none or `create` is true.
+        """
+        return Session(self, open_row(self, id, create))
 
     def for_user(self, user: str) -> Scope:
         """The scope of one user, to whom everybody else's threads are `NotFound`."""

@@ -51,6 +51,8 @@ _KINDS = {
     **dict.fromkeys(["system", "developer", "SystemMessageChunk"], Kind.SYSTEM),
     **dict.fromkeys(["user", "human", "HumanMessageChunk"], Kind.USER),
     **dict.fromkeys(["assistant", "ai", "AIMessageChunk"], Kind.ASSISTANT),
+    **dict.fromkeys(["function_call", "custom_tool_call", "reasoning"], Kind.ASSISTANT),
+    **dict.fromkeys(["function_call_output", "custom_tool_call_output"], Kind.TOOL),
     **dict.fromkeys(["tool", "function", "ToolMessageChunk"], Kind.TOOL),
     "remove": Kind.REMOVAL,
 }
@@ -78,4 +80,7 @@ def identify(message: Any) -> tuple[int, int]:
     kind = _KINDS.get(role, Kind.OTHER) if isinstance(role, str) else Kind.OTHER
     if isinstance(extra, dict) and extra.get("lc_source") == "summarization":
         kind = Kind.SUMMARY
+    elif kind == Kind.USER and type(content := fields.get("content")) is list and content:
+        is_result = isinstance(content[0], dict) and content[0].get("type") == "tool_result"
+        kind = Kind.TOOL if is_result else kind  # Anthropic's results come as the user's message
     return key_of(id) if isinstance(id, str | int) and id != "" else 0, kind

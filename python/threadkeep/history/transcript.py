@@ -5,6 +5,7 @@ messages that the conversation holds now. Each root checkpoint stores both lists
 on ancestors that may be pruned; a thread without checkpoints keeps them in a record.
 """
 
+import re
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -20,6 +21,8 @@ from threadkeep.store.threads import count_messages
 
 HEAD_RECORD = "transcript"
 CARD_BYTES = 350
+MADE_UP_PREFIX = "tk-"
+_MADE_UP = re.compile(MADE_UP_PREFIX + "([0-9a-f]{16})")
 
 
 class Card(NamedTuple):
@@ -55,6 +58,17 @@ def head_lists(thread: Thread) -> Lists:
 
 def read_cards(thread: Thread, numbers: Numbers) -> list[Card]:
     return list(map(Card._make, thread.fetching(thread.mirror.read_cards, numbers)))
+
+
+def message_id(key: int, id: object) -> str:
+    """A message's own id, or the one made up from its card's key if it came without."""
+    return f"{MADE_UP_PREFIX}{key & (1 << 64) - 1:016x}" if key < 0 or id is None else str(id)
+
+
+def key_of_id(id: object) -> int:
+    """The key in the card of the message that `message_id` calls this."""
+    made_up = _MADE_UP.fullmatch(str(id))
+    return int.from_bytes(bytes.fromhex(made_up[1]), signed=True) if made_up else key_of(id)
 
 
 def announce(draft: Draft, before: Lists, after: Lists) -> None:
@@ -128,6 +142,42 @@ class Transcript:
             else:
                 shown.pop(key, None)
         return self.show(Numbers(list(shown.values())), origin)
+
+    def add(self, messages: Numbers, origin: Origin, *, by_id: bool = True) -> list[int]:
+        """Appends to a conversation without a graph, and returns the keys. A known id is edited where it stands."""
+        keys: list[int] = []
+        for message, plain in zip(messages.tolist(), self._thread.decode_items(messages).rebuild(INERT), strict=True):
+            key, kind = identify(plain)
+            key = key if key and by_id else -key_of(f"{origin.name}/{len(keys)}")
+            keys.append(key)
+            if kind == Kind.REMOVAL:
+                kept = [number for number in self.context.tolist() if key not in (self.cards[number].key, REMOVE_ALL)]
+                self.arrange(Numbers(kept))
+            elif key in self.positions:
+                self._edit(self.positions[key], message, kind)
+            else:
+                card = Card(message, key, kind, origin.time_ms, origin.run)
+                number = self._thread.mirror.add_card(card)
+                self.cards[number], self.positions[key] = card, len(self._listed)
+                self._listed.append(number)
+                self.entries += (added := Numbers([number]))
+                self.context += added
+                self.shown += Numbers([message])
+                self._saved = None
+        return keys
+
+    def arrange(self, context: Numbers) -> None:
+        """Makes these of its cards the context."""
+        self.context, self._saved = context, None
+        self.shown = Numbers([self.cards[number].message for number in context.tolist()])
+
+    def _edit(self, position: int, message: int, kind: int) -> None:
+        old = self._listed[position]
+        if self.cards[old].message != message:
+            card = self.cards[old]._replace(message=message, kind=kind)
+            self._listed[position] = new = self._thread.mirror.add_card(card)
+            self.cards[new], self.entries = card, Numbers(self._listed)
+            self.arrange(Numbers([new if number == old else number for number in self.context.tolist()]))
 
     def admit(self, messages: list[int], origin: Origin, left: Iterable[int] = ()) -> list[int]:
         """Enters these items in the transcript, each in the place of its id if it has one. Returns their cards."""

@@ -1,5 +1,5 @@
 """Imports every module that declares tables, procedures or operations."""
 
-from threadkeep.store import threads
+from threadkeep.store import sessions, threads
 
-__all__ = ["threads"]
+__all__ = ["sessions", "threads"]

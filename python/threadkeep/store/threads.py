@@ -40,6 +40,11 @@ THREADS = Table(
         "origin": "TEXT NOT NULL DEFAULT ''",
     },
     key="thread",
+    indexes=[  # most steps rewrite each of these that holds their thread
+        "(updated_at, thread)",
+        "(owner, updated_at, thread) WHERE owner <> ''",
+        "(project, updated_at, thread) WHERE project <> ''",
+    ],
 )
 BLOCKS = Table(
     "blocks",

@@ -1,0 +1,1 @@
+"""Sessions: threads seen through their transcripts, with or without a graph."""

@@ -1,0 +1,60 @@
+"""`AsyncSession`: a session for async callers. It holds no logic."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from datetime import datetime
+from typing import Any
+
+from threadkeep.sessions.appending import Append, append_to_graph
+from threadkeep.sessions.incoming import plain_messages
+from threadkeep.sessions.session import Session
+from threadkeep.twins import twin
+
+
+class AsyncSession:
+    """A `Session` whose methods are awaited if they reach the database."""
+
+    def __init__(self, session: Session) -> None:
+        self._blocking, self._engine = session, session._engine
+        self.id = session.id
+
+    def __repr__(self) -> str:
+        return f"<AsyncSession {self.id!r}>"
+
+    @property
+    def owner(self) -> str | None:
+        return self._blocking.owner
+
+    @property
+    def project(self) -> str | None:
+        return self._blocking.project
+
+    @property
+    def created_at(self) -> datetime:
+        return self._blocking.created_at
+
+    @property
+    def updated_at(self) -> datetime:
+        return self._blocking.updated_at
+
+    @property
+    def message_count(self) -> int:
+        return self._blocking.message_count
+
+    refresh = twin(Session.refresh)
+    messages = twin(Session.messages)
+
+    async def append(
+        self,
+        *messages: Any,
+        usage: Any = None,
+        note: str | None = None,
+        thinking: str | None = None,
+        keep_kwargs: Collection[str] | None = None,
+    ) -> list[str]:
+        """As `Session.append`. The messages are captured before the first await."""
+        plain = plain_messages(messages, note=note, thinking=thinking, keep_kwargs=keep_kwargs)
+        append = Append(self._blocking, plain, usage=usage)
+        ids = await self._blocking._awrite(append.store)
+        return await self._engine.workers.run(append_to_graph, append) if ids is None else ids

@@ -1,0 +1,47 @@
+"""Adding messages to a session."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from threadkeep._core import Each
+from threadkeep.errors import Conflict
+from threadkeep.history import Draft
+from threadkeep.history.transcript import Origin, Transcript, message_id
+from threadkeep.sessions import head
+from threadkeep.store import Call
+from threadkeep.store.sql import now_us
+
+if TYPE_CHECKING:
+    from threadkeep.sessions.session import Session
+
+
+class Append:
+    """Plain messages as they were at the call. With `by_id=False` their ids are not looked at: all are new."""
+
+    def __init__(
+        self, session: Session, messages: list[dict[str, Any]], *, usage: Any = None, by_id: bool = True
+    ) -> None:
+        self.session, self.messages, self.usage = session, messages, usage
+        self.thread = session._thread()
+        self.calls: list[Call] = []  # procedures that commit with the messages
+        self.origin = Origin(os.urandom(8).hex(), now_us() // 1000)
+        self._by_id, self._ids = by_id, [message.get("id") for message in messages]
+        self._snapshot = session._engine.codec.capture(self.thread, [Each(messages)])
+
+    def store(self, draft: Draft) -> list[str] | None:
+        """The change. It returns the ids, or changes nothing and returns `None` if a graph owns the thread."""
+        thread = self.thread
+        if head.has_graph(thread):
+            return None
+        transcript = Transcript.at(thread, head.current(thread).lists)
+        keys = transcript.add(thread.numbers(self._snapshot.encode()[0]), self.origin, by_id=self._by_id)
+        head.advance(draft, transcript.save())
+        ids = [*map(message_id, keys, self._ids)]
+        draft.calls += self.calls
+        return ids
+
+
+def append_to_graph(append: Append) -> list[str]:
+    raise Conflict(f"a graph owns the session {append.session.id!r}")

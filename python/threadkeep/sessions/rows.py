@@ -1,0 +1,66 @@
+"""Finding and making sessions' rows."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, NamedTuple
+
+from threadkeep.errors import InvalidInput, NotFound
+from threadkeep.limits import checked_name
+from threadkeep.store import Write, sessions, threads
+from threadkeep.store.sql import now_us
+
+if TYPE_CHECKING:
+    from threadkeep.database import Scope
+
+
+class SessionRow(NamedTuple):
+    id: str
+    owner: str
+    project: str
+    created_us: int
+    updated_us: int
+    messages: int
+    sealed: int
+    automatic_title: str | None
+    details: bytes | None
+
+
+def no_such_session(id: str) -> NotFound:
+    return NotFound(f"there is no session {id!r}")
+
+
+def new_id() -> str:
+    return os.urandom(16).hex()
+
+
+def checked_id(id: object) -> str:
+    if not (name := checked_name("session id", id)):
+        raise InvalidInput("the session id is empty")
+    return name
+
+
+def find_row(scope: Scope, id: str) -> SessionRow:
+    row = scope._engine.store.run(scope._tenant, sessions.read_session, id)
+    if row is None:
+        raise no_such_session(id)
+    return SessionRow(*row)
+
+
+def open_row(scope: Scope, id: object, create: bool) -> SessionRow:
+    store, tenant = scope._engine.store, scope._tenant
+    if id is None:
+        name = new_id()
+        if not create and (latest := store.run(tenant, sessions.list_sessions, None, 1, 0, "")):
+            return SessionRow(*latest[0])
+    else:
+        name = checked_id(id)
+        if row := store.run(tenant, sessions.read_session, name):
+            return SessionRow(*row)
+        if not create:
+            raise no_such_session(name)
+    calls = [threads.create_thread(name, "", now_us())]
+    (error,) = store.commit([Write(tenant, calls)])
+    if error is not None and not isinstance(error, NotFound):
+        raise error
+    return find_row(scope, name)

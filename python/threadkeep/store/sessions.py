@@ -1,0 +1,111 @@
+"""Threads as a list of sessions shows them, and the titles and metadata of sessions and scopes."""
+
+from threadkeep.store.sql import Procedure, Require, Row, Table, Transaction, operation
+from threadkeep.store.threads import VISIBLE, find_thread
+
+GONE = "gone"
+
+# Apart from `threads`, whose row every step rewrites. `details` is the chosen title and the metadata.
+LABELS = Table(
+    "labels",
+    {"thread": "TEXT NOT NULL", "automatic_title": "TEXT NOT NULL", "details": "BLOB NOT NULL"},
+    key="thread",
+)
+SCOPES = Table(
+    "scopes", {"owner": "TEXT NOT NULL", "project": "TEXT NOT NULL", "details": "BLOB NOT NULL"}, key="owner, project"
+)
+
+_SESSIONS = """SELECT thread, owner, project, created_at, updated_at, messages, sealed, automatic_title, details
+               FROM tk.threads LEFT JOIN tk.labels USING (thread)"""
+
+set_automatic_title = Procedure(
+    "set_automatic_title",
+    {"thread": "TEXT", "title": "TEXT", "no_details": "BLOB"},
+    """INSERT INTO tk.labels (thread, automatic_title, details) VALUES (:thread, :title, :no_details)
+       ON CONFLICT (thread) DO UPDATE SET automatic_title = :title""",
+)
+require_session = Procedure(
+    "require_session",
+    {"thread": "TEXT", "created": "INTEGER"},
+    Require("EXISTS (SELECT 1 FROM tk.threads WHERE thread = :thread AND created_at = :created)", GONE),
+)
+
+
+def _in_scope(tx: Transaction, without_prefix: str = "") -> str:
+    """Spelled out for each kind of tenant, so that the planner can take the partial index that fits."""
+    conditions = ["owner = :user AND owner <> ''"] if tx.tenant.user else []
+    if tx.tenant.project:
+        conditions.append("project = :project AND project <> ''")
+    if without_prefix:
+        conditions.append("substr(thread, 1, length(:prefix)) <> :prefix")
+    return " AND ".join(conditions) or "1 = 1"
+
+
+@operation(single=True)
+def read_session(tx: Transaction, thread: str) -> Row | None:
+    sql = f"{_SESSIONS} WHERE thread = :thread AND {VISIBLE} AND (:project = '' OR project = :project)"
+    return tx.row(sql, thread=thread)
+
+
+@operation(single=True)
+def list_sessions(
+    tx: Transaction, below: tuple[int, str] | None, limit: int, offset: int, without_prefix: str
+) -> list[Row]:
+    """Newest first, from below an `(updated_at, thread)`."""
+    time, thread = below or (0, "")
+    return tx.rows(
+        f"""{_SESSIONS} WHERE {_in_scope(tx, without_prefix)}
+            {"AND (updated_at, thread) < (:time, :thread)" if below else ""}
+            ORDER BY updated_at DESC, thread DESC LIMIT :limit OFFSET :offset""",
+        time=time,
+        thread=thread,
+        limit=limit,
+        offset=offset,
+        prefix=without_prefix,
+    )
+
+
+@operation(single=True)
+def count_sessions(tx: Transaction, without_prefix: str) -> int:
+    sql = f"SELECT count(*) FROM tk.threads WHERE {_in_scope(tx, without_prefix)}"
+    return int(tx.rows(sql, prefix=without_prefix)[0][0])
+
+
+@operation(single=True)
+def match_sessions(tx: Transaction, prefix: str, limit: int) -> list[str]:
+    """The first ids that start with `prefix`."""
+    sql = f"SELECT thread FROM tk.threads WHERE thread >= :prefix AND {_in_scope(tx)} ORDER BY thread LIMIT :limit"
+    return [thread for (thread,) in tx.rows(sql, prefix=prefix, limit=limit) if thread.startswith(prefix)]
+
+
+@operation(writes=True)
+def swap_session_details(tx: Transaction, thread: str, expected: bytes, details: bytes) -> bool:
+    """False if they are no longer `expected`, or the thread is gone."""
+    return find_thread(tx, thread, lock=True) and bool(
+        tx.change(
+            """INSERT INTO tk.labels AS old (thread, automatic_title, details) VALUES (:thread, '', :details)
+               ON CONFLICT (thread) DO UPDATE SET details = :details WHERE old.details = :expected""",
+            thread=thread,
+            expected=expected,
+            details=details,
+        )
+    )
+
+
+@operation(single=True)
+def read_scope_details(tx: Transaction) -> bytes:
+    row = tx.row("SELECT details FROM tk.scopes WHERE owner = :user AND project = :project")
+    return row[0] if row else b""
+
+
+@operation(writes=True)
+def swap_scope_details(tx: Transaction, expected: bytes, details: bytes) -> bool:
+    """False if they are no longer `expected`."""
+    return bool(
+        tx.change(
+            """INSERT INTO tk.scopes AS old (owner, project, details) VALUES (:user, :project, :details)
+               ON CONFLICT (owner, project) DO UPDATE SET details = :details WHERE old.details = :expected""",
+            expected=expected,
+            details=details,
+        )
+    )
