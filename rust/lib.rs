@@ -7,6 +7,7 @@ mod error;
 mod items;
 mod mirror;
 mod msgpack;
+mod search;
 mod text;
 mod wire;
 
@@ -19,6 +20,8 @@ mod _core {
     use crate::mirror::{Dialect, Each, Mirror, Missing, Numbers, Opaque, Snapshot};
     #[pymodule_export]
     use crate::msgpack::count_values;
+    #[pymodule_export]
+    use crate::search::{Query, build_volume, match_terms, merge_volumes, terms_of, without_spans};
     #[pymodule_export]
     use crate::text::{cap_carry, estimate_tokens};
 }

@@ -4,5 +4,6 @@ mod chars;
 mod estimate;
 mod json;
 
+pub use chars::is_cjk;
 pub use estimate::estimate_tokens;
 pub use json::cap_carry;
