@@ -25,8 +25,20 @@ class Conflict(ThreadkeepError):
     """The change would overwrite somebody else's, so nothing was changed."""
 
 
+class Fenced(Conflict):
+    """A newer writer has taken this one's place."""
+
+
 class Busy(ThreadkeepError):
     """Somebody else is running the session."""
+
+
+class Stopped(ThreadkeepError):
+    """Somebody asked this run to stop."""
+
+
+class Undelivered(ThreadkeepError):
+    """A whole run ignored the mail that was waiting for it. The mail is still in the inbox."""
 
 
 class Sealed(ThreadkeepError):

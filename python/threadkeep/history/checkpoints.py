@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from threadkeep._core import Numbers
+from threadkeep.history import pauses
 from threadkeep.history.draft import Draft
 from threadkeep.history.entries import ROOT, Checkpoint, Listed, Writes
 from threadkeep.history.messages import MESSAGES
@@ -70,6 +71,8 @@ def prime(thread: Thread, ns: str) -> None:
 def add_writes(draft: Draft, writes: Writes) -> None:
     if writes.run:
         draft.call_once(note_run(draft.thread.name, writes.run))
+    if writes.replaces:
+        pauses.note_writes(draft, writes)
     draft.add(writes)
 
 
@@ -91,6 +94,8 @@ def add_checkpoint(draft: Draft, checkpoint: Checkpoint, time_ms: int, *, transc
     draft.add(Checkpoint(*checkpoint[:-3], *lists))
     if latest is None or checkpoint.id >= latest.id:
         announce(draft, head, lists)
+        if latest is not None:
+            pauses.note_checkpoint(draft, latest, checkpoint.id)
     return None
 
 

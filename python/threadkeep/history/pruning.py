@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from threadkeep._core import Numbers
+from threadkeep.history import pauses
 from threadkeep.history.checkpoints import STRAND_PREFIX, delta_histories
 from threadkeep.history.draft import Draft
 from threadkeep.history.entries import ROOT, Checkpoint, Entry, Key, Page, Record, Writes
@@ -85,6 +86,7 @@ def remove_runs(draft: Draft, runs: Collection[int]) -> None:
     _rewrite(draft, page, survivors, writes)
     draft.sweep()
     announce(draft, head, head_lists(thread))
+    pauses.restate(draft)
     remaining = {checkpoint.run for checkpoint in survivors.values()}
     draft.calls += [drop_run(thread.name, run) for run in runs if run not in remaining]
 

@@ -9,6 +9,7 @@ from threadkeep.errors import Conflict, Refused, ThreadkeepError
 from threadkeep.history.draft import Draft
 from threadkeep.history.thread import Moved, Thread
 from threadkeep.store import Store, Tenant, Write
+from threadkeep.store.leases import explained
 from threadkeep.store.threads import STALE
 from threadkeep.workers import Job
 
@@ -96,7 +97,7 @@ class Line:
         if len(self._taken) > 1:
             self._singly = True
         else:
-            self._finish(error)
+            self._finish(explained(error, self.thread.name))
 
     def _finish(self, error: Exception | None) -> None:
         for job in self._taken:

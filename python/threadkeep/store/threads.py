@@ -37,6 +37,7 @@ THREADS = Table(
         "newest": "TEXT NOT NULL DEFAULT ''",  # no checkpoint has a greater id
         "messages": "INTEGER NOT NULL DEFAULT 0",
         "sealed": "INTEGER NOT NULL DEFAULT 0",
+        "paused": "TEXT NOT NULL DEFAULT ''",  # where it waits for approval, if it does
         "origin": "TEXT NOT NULL DEFAULT ''",
     },
     key="thread",

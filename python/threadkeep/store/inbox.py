@@ -1,0 +1,91 @@
+"""Mail that waits for a session's run, and a receipt for each id that was ever sent to it.
+
+Mail goes by its `ticket`, which is given under the thread's lock and so rises in order of commit.
+It rises by chance amounts from a chance start, so a ticket in a checkpoint that is copied, restored
+or replayed never names other mail.
+"""
+
+from threadkeep.errors import NotFound
+from threadkeep.store.leases import LOCK_THREAD, clock, lock_session
+from threadkeep.store.sql import Must, Procedure, Require, Row, Table, Transaction, operation
+from threadkeep.store.threads import NOT_OWNED, VISIBLE
+
+SEALED = "sealed"
+WITHDRAWN = "withdrawn"
+IN_USE = "in use"
+
+INBOX = Table(
+    "inbox",
+    {
+        "thread": "TEXT NOT NULL",
+        "ticket": "INTEGER NOT NULL",
+        "name": "INTEGER NOT NULL",  # the key of its id
+        "taken": "INTEGER NOT NULL DEFAULT 0",  # a run has it in hand, so it is too late to withdraw it
+        "data": "BLOB NOT NULL",
+    },
+    key="thread, ticket",
+)
+RECEIPTS = Table("receipts", {"thread": "TEXT NOT NULL", "name": "INTEGER NOT NULL"}, key="thread, name")
+
+post_mail = Procedure(
+    "post_mail",
+    {"thread": "TEXT", "name": "INTEGER", "chance": "INTEGER", "data": "BLOB", "is_sealed": "INTEGER"},
+    LOCK_THREAD,
+    Require(f"EXISTS (SELECT 1 FROM tk.threads WHERE thread = :thread AND {VISIBLE})", NOT_OWNED),
+    Require("EXISTS (SELECT 1 FROM tk.threads WHERE thread = :thread AND sealed <= :is_sealed)", SEALED),
+    "UPDATE tk.threads SET sealed = 1 WHERE thread = :thread AND sealed < :is_sealed",
+    """INSERT INTO tk.inbox (thread, name, data, ticket) SELECT :thread, :name, :data,
+           coalesce((SELECT max(ticket) + 1 + (:chance & 4294967295) FROM tk.inbox WHERE thread = :thread), :chance)
+       WHERE NOT EXISTS (SELECT 1 FROM tk.receipts WHERE thread = :thread AND name = :name)""",
+    "INSERT INTO tk.receipts (thread, name) VALUES (:thread, :name) ON CONFLICT DO NOTHING",
+)
+
+_REMOVE = "DELETE FROM tk.inbox WHERE thread = :thread AND ticket = :ticket"
+
+acknowledge_mail = Procedure("acknowledge_mail", {"thread": "TEXT", "ticket": "INTEGER"}, _REMOVE)
+claim_mail = Procedure("claim_mail", {"thread": "TEXT", "ticket": "INTEGER"}, Must(_REMOVE, WITHDRAWN))
+require_quiet = Procedure(
+    "require_quiet",
+    {"thread": "TEXT"},
+    LOCK_THREAD,
+    Require("NOT EXISTS (SELECT 1 FROM tk.leases WHERE thread = :thread)", IN_USE),
+    Require("NOT EXISTS (SELECT 1 FROM tk.inbox WHERE thread = :thread)", IN_USE),
+)
+
+
+@operation(single=True)
+def read_inbox(tx: Transaction, thread: str) -> tuple[int, bool, list[Row]]:
+    """The lease's token or 0, whether its run is to stop, and `(ticket, data)` of the mail, oldest first."""
+    rows = tx.rows(
+        f"""SELECT l.token, l.stopping, i.ticket, i.data FROM tk.threads t
+            LEFT JOIN tk.leases l ON l.thread = :thread LEFT JOIN tk.inbox i ON i.thread = :thread
+            WHERE t.thread = :thread AND {VISIBLE} ORDER BY i.ticket""",
+        thread=thread,
+    )
+    if not rows:
+        raise NotFound(f"there is no session {thread!r}")
+    token, stopping, first, _ = rows[0]
+    return token or 0, bool(stopping), [] if first is None else [row[2:] for row in rows]
+
+
+@operation(writes=True)
+def take_mail(tx: Transaction, thread: str, tickets: list[int]) -> list[int]:
+    """Keeps this mail from being withdrawn. Returns the tickets of what has not been already."""
+    lock_session(tx, thread)
+    taking = "UPDATE tk.inbox SET taken = 1 WHERE thread = :thread AND ticket IN :tickets RETURNING ticket"
+    return [ticket for (ticket,) in tx.rows(taking, thread=thread, tickets=tickets)]
+
+
+@operation(erases=True)
+def withdraw_mail(tx: Transaction, thread: str, name: int) -> bool:
+    """Frees its id too. False if it is not waiting, or is in a run's hands."""
+    lock_session(tx, thread)
+    mail = "FROM tk.inbox WHERE thread = :thread AND name = :name"
+    row = tx.row(f"SELECT taken {mail}", thread=thread, name=name)
+    # A run that has expired may yet wake, so it is fenced before its mail is taken from it.
+    revoke = f"UPDATE tk.leases SET token = 0 WHERE thread = :thread AND expires_at <= {clock(tx)}"
+    if row is None or (row[0] and not tx.change(revoke, thread=thread)):
+        return False
+    tx.change(f"DELETE {mail}", thread=thread, name=name)
+    tx.change("DELETE FROM tk.receipts WHERE thread = :thread AND name = :name", thread=thread, name=name)
+    return True
