@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 import threadkeep
 from tests import servers
+from tests.server import hosting
 
 os.environ["LANGSMITH_TRACING"] = "false"
 os.environ["OPENAI_AGENTS_DISABLE_TRACING"] = "1"
@@ -17,7 +18,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-BACKENDS = os.environ.get("THREADKEEP_TEST_BACKENDS", "sqlite,postgres").split(",")
+BACKENDS = os.environ.get("THREADKEEP_TEST_BACKENDS", "sqlite,postgres,http").split(",")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -83,6 +84,19 @@ def postgres_url(postgres):
 @pytest.fixture
 def pgbouncer_url(postgres_url, pgbouncer):
     return servers.with_port(postgres_url, pgbouncer.port)
+
+
+@pytest.fixture(scope="session")
+def http_host():
+    yield from _serve(hosting.Host)
+
+
+@pytest.fixture
+def http_url(http_host, sqlite_url, monkeypatch):
+    """A server in front of the database at `sqlite_url`, with its token in the environment."""
+    monkeypatch.setenv("THREADKEEP_TOKEN", hosting.TOKEN)
+    with http_host.serving(sqlite_url) as url:
+        yield url
 
 
 @pytest.fixture(params=BACKENDS)

@@ -17,6 +17,7 @@ from threadkeep.errors import (
     Stopped,
     StorageError,
     ThreadkeepError,
+    TooLarge,
     Undelivered,
     Unserializable,
     WrongFormat,
@@ -24,6 +25,7 @@ from threadkeep.errors import (
 from threadkeep.sessions.aio import AsyncSession
 from threadkeep.sessions.reading import Message, Messages
 from threadkeep.sessions.session import Session
+from threadkeep.tokens import Token, Tokens
 
 __all__ = [
     "AsyncDatabase",
@@ -47,6 +49,9 @@ __all__ = [
     "Stopped",
     "StorageError",
     "ThreadkeepError",
+    "Token",
+    "Tokens",
+    "TooLarge",
     "Undelivered",
     "Unserializable",
     "WrongFormat",

@@ -13,7 +13,8 @@ from threadkeep.history.serializers import codec_for
 from threadkeep.limits import checked_name
 from threadkeep.sessions.rows import open_row
 from threadkeep.sessions.session import Session
-from threadkeep.store import EVERYONE, Store, Tenant, connect
+from threadkeep.store import Store, Tenant, connect
+from threadkeep.tokens import Tokens
 from threadkeep.workers import Workers
 
 if TYPE_CHECKING:
@@ -50,12 +51,17 @@ class Scope:
         return AsyncScope(self)
 
     def saver(
-        self, *, serde: SerializerProtocol | None = None, keep: int | None = None, transcript: bool = True
+        self,
+        *,
+        serde: SerializerProtocol | None = None,
+        keep: int | None = None,
+        transcript: bool = True,
+        trust: bool = False,
     ) -> ThreadkeepSaver:
         """A LangGraph checkpointer on this scope."""
         from threadkeep.langgraph import ThreadkeepSaver
 
-        return ThreadkeepSaver(self, serde=serde, keep=keep, transcript=transcript)
+        return ThreadkeepSaver(self, serde=serde, keep=keep, transcript=transcript, trust=trust)
 
     def session(self, id: object = None, create: bool = False) -> Session:
         """The session with this id, made first if it is missing and `create` is true.
@@ -86,6 +92,11 @@ class Database(Scope):
         """The same database for async callers."""
         return AsyncDatabase(self)
 
+    @property
+    def tokens(self) -> Tokens:
+        """The tokens that a server in front of this database accepts."""
+        return Tokens(self._engine.store, self._tenant)
+
     def close(self) -> None:
         """Finishes the writes under way and lets go of the database. Closing again does nothing."""
         self._engine.close()
@@ -102,12 +113,15 @@ class Database(Scope):
 def open(
     url: str | os.PathLike[str] | None = None,
     *,
+    token: str | None = None,
     serde: SerializerProtocol | None = None,
     cache_bytes: int = DEFAULT_CACHE_BYTES,
 ) -> Database:
     """Opens a database, and makes it if it is new.
 
     Without a `url` it is the one that `THREADKEEP_URL` names, else a file in the user's data folder.
+    A server's URL needs a `token`, or else `THREADKEEP_TOKEN`; a user's token gives that user's scope.
     `serde` is the serializer of all that is stored, and `cache_bytes` bounds the threads kept in memory.
     """
-    return Database(Engine(connect(url), serde, cache_bytes), EVERYONE)
+    store = connect(url, token)
+    return Database(Engine(store, serde, cache_bytes), Tenant(store.user))

@@ -9,6 +9,10 @@ class InvalidInput(ThreadkeepError, ValueError):
     """An argument is malformed or past a limit."""
 
 
+class TooLarge(InvalidInput):
+    """A request is more than its server accepts."""
+
+
 class Unserializable(ThreadkeepError, TypeError):
     """A value cannot be stored."""
 

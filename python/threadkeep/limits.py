@@ -1,9 +1,20 @@
 """The limits on what callers may store, and the checks that hold them."""
 
-from threadkeep.errors import InvalidInput
+from threadkeep.errors import InvalidInput, TooLarge
 
 MAX_NAME_BYTES = 1024
 """Ids and names become index keys, and PostgreSQL's end at 2,704 bytes."""
+
+MAX_REQUEST_BYTES = 256 << 20
+"""What a server accepts at once, unless told otherwise: one write, or a whole thread being copied, once compressed."""
+
+MAX_REQUEST_VALUES = 4_000_000
+"""One byte of a request can become an object of 60, so its values are counted before it is decoded."""
+
+
+def check_request_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise TooLarge(f"the request is {size:,} bytes long or more; the server's limit is {limit:,}")
 
 
 def checked_name(kind: str, name: object) -> str:

@@ -6,7 +6,10 @@ A command is a click command named `command` in a module of its own, listed here
 
 from threadkeep.cli.frame import Program
 
-COMMANDS: dict[str, str] = {}
+COMMANDS: dict[str, str] = {
+    "serve": "threadkeep.cli.serve",
+    "token": "threadkeep.cli.token",
+}
 """Each command's name and module. A module is imported only when its command is wanted."""
 
 main = Program(COMMANDS, help="Look into and look after the history of your agents.")

@@ -30,6 +30,7 @@ class Loaded(NamedTuple):
     entry: Checkpoint
     writes: list[Pending]
     values: Snapshot  # the channels', then the writes'
+    is_trusted: bool
 
     @property
     def order(self) -> tuple[str, str]:
@@ -55,7 +56,8 @@ class Loaded(NamedTuple):
 
 def load(thread: Thread, entry: Checkpoint) -> Loaded:
     writes = pending_writes(thread, entry.ns, entry.id)
-    return Loaded(thread, entry, writes, thread.decode([*entry.channels.values(), *[write.value for write in writes]]))
+    values = thread.decode([*entry.channels.values(), *[write.value for write in writes]])
+    return Loaded(thread, entry, writes, values, thread.is_trusted)
 
 
 class Query(NamedTuple):

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 import os
 from collections.abc import AsyncIterator, Callable, Generator, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -28,7 +29,7 @@ from threadkeep.history import DEFAULT_CACHE_BYTES, Draft, Thread, pruning
 from threadkeep.history.codec import Codec
 from threadkeep.langgraph import metadata as stored_metadata
 from threadkeep.langgraph import reading, strands
-from threadkeep.langgraph.classes import codec_of
+from threadkeep.langgraph.trust import Allowlist, Codecs
 from threadkeep.langgraph.writing import CapturedCheckpoint, CapturedWrites, run_key
 from threadkeep.limits import checked_name
 from threadkeep.store import threads
@@ -37,6 +38,7 @@ from threadkeep.store.sql import now_us
 if TYPE_CHECKING:
     from threadkeep.database import Database, Scope
 
+R = TypeVar("R")
 Change = tuple[Thread, Callable[[Draft], None]]
 
 FIRST_PAGE = 4
@@ -54,11 +56,18 @@ class ThreadkeepSaver(BaseCheckpointSaver[str]):
     """One saver for sync and async calls, from any thread or event loop.
 
     `keep` prunes each namespace to about that many checkpoints as it goes. `transcript=False` stops
-    it from keeping the messages that leave the conversation.
+    it from keeping the messages that leave the conversation. `trust=True` lets the serializer load
+    whatever a thread names, even one that was imported or that somebody else wrote over HTTP.
     """
 
     def __init__(
-        self, scope: Scope, *, serde: SerializerProtocol | None = None, keep: int | None = None, transcript: bool = True
+        self,
+        scope: Scope,
+        *,
+        serde: SerializerProtocol | None = None,
+        keep: int | None = None,
+        transcript: bool = True,
+        trust: bool = False,
     ) -> None:
         if not isinstance(scope, database.Scope):
             raise InvalidInput("a ThreadkeepSaver is made by `threadkeep.open(path).saver()` or `from_conn_string`")
@@ -68,22 +77,24 @@ class ThreadkeepSaver(BaseCheckpointSaver[str]):
         self.scope, self.keep, self.transcript = scope, keep, transcript
         self._tenant, self._history, self._workers = scope._tenant, scope._engine.history, scope._engine.workers
         self._owned: Database | None = None
-        self._codec_made = (self.serde, codec_of(self.serde))
+        self._codecs_made = Codecs(self.serde, trust=trust)
 
     @classmethod
     def from_conn_string(
         cls,
         conn_string: str | os.PathLike[str],
         *,
+        token: str | None = None,
         serde: SerializerProtocol | None = None,
         keep: int | None = None,
         transcript: bool = True,
+        trust: bool = False,
         cache_bytes: int = DEFAULT_CACHE_BYTES,
     ) -> Self:
         """A saver on a database of its own, which `with`, `async with` or `close` closes."""
-        db = database.open(conn_string, serde=serde, cache_bytes=cache_bytes)
+        db = database.open(conn_string, token=token, serde=serde, cache_bytes=cache_bytes)
         try:
-            saver = cls(db, keep=keep, transcript=transcript)
+            saver = cls(db, keep=keep, transcript=transcript, trust=trust)
         except BaseException:
             db.close()
             raise
@@ -113,12 +124,27 @@ class ThreadkeepSaver(BaseCheckpointSaver[str]):
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
 
+    def with_allowlist(self, extra_allowlist: Allowlist) -> BaseCheckpointSaver[str]:
+        """Remembers the classes for untrusted threads too: a serializer that allows everything would not."""
+        clone, made = copy.copy(self), self._codecs
+        clone.serde = super().with_allowlist(extra_allowlist).serde
+        clone._codecs_made = Codecs(clone.serde, trust=made.trust, allowed={*made.allowed, *extra_allowlist})
+        return clone
+
+    @property
+    def _codecs(self) -> Codecs:
+        if (made := self._codecs_made).serde is not self.serde:  # it is a public attribute
+            made = self._codecs_made = Codecs(self.serde, trust=made.trust, allowed=made.allowed)
+        return made
+
     @property
     def _codec(self) -> Codec:
-        serde, codec = self._codec_made
-        if serde is not self.serde:  # `with_allowlist` gives a copy of the saver another one
-            self._codec_made = (self.serde, codec := codec_of(self.serde))
-        return codec
+        return self._codecs.usual
+
+    def _read(self, thread: Thread, look: Callable[[Thread], R]) -> tuple[R, Codec]:
+        """What `look` found, and the codec that may rebuild it."""
+        found, is_trusted = self._history.read(self._tenant, thread, lambda read: (look(read), read.is_trusted))
+        return found, self._codecs.reading(is_trusted)
 
     def _locate(self, config: RunnableConfig) -> tuple[Codec, Thread, str]:
         codec, configurable = self._codec, config["configurable"]
@@ -133,14 +159,14 @@ class ThreadkeepSaver(BaseCheckpointSaver[str]):
     # Reading
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        codec, thread, ns = self._locate(config)
+        _, thread, ns = self._locate(config)
         id = get_checkpoint_id(config)
 
         def look(thread: Thread) -> reading.Loaded | None:
             entry = reading.find(thread, ns, id)
             return entry and reading.load(thread, entry)
 
-        loaded = self._history.read(self._tenant, thread, look)
+        loaded, codec = self._read(thread, look)
         if loaded is None:
             return None
         found = loaded.rebuild(codec)
@@ -173,20 +199,22 @@ class ThreadkeepSaver(BaseCheckpointSaver[str]):
         else:
             found = reading.merged(self._history.threads(self._tenant), listing)
         for loaded in islice(found, limit):
-            yield loaded.rebuild(codec)
+            yield loaded.rebuild(self._codecs.reading(loaded.is_trusted))
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
         if not channels:
             return {}
-        codec, thread, ns = self._locate(config)
+        _, thread, ns = self._locate(config)
         look = partial(reading.load_deltas, ns=ns, id=get_checkpoint_id(config), channels=channels)
-        return self._history.read(self._tenant, thread, look).rebuild(codec, thread)
+        loaded, codec = self._read(thread, look)
+        return loaded.rebuild(codec, thread)
 
     def get_transcript(self, *, config: RunnableConfig, ref: _TranscriptRef) -> _Transcript:
-        codec, thread, ns = self._locate(config)
-        return self._history.read(self._tenant, thread, partial(strands.load, ns=ns, ref=ref)).rebuild(codec, thread)
+        _, thread, ns = self._locate(config)
+        loaded, codec = self._read(thread, partial(strands.load, ns=ns, ref=ref))
+        return loaded.rebuild(codec, thread)
 
     # Writing
 

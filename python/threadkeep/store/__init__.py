@@ -15,15 +15,23 @@ from threadkeep.store.sql import EVERYONE, Call, Tenant
 __all__ = ["EVERYONE", "Call", "Store", "Tenant", "Write", "connect"]
 
 
-def connect(url: str | os.PathLike[str] | None) -> Store:
+def connect(url: str | os.PathLike[str] | None, token: str | None = None) -> Store:
     """The store at `url`, else at `THREADKEEP_URL`, else in the user's data folder."""
     location = os.fspath(url) if url is not None else os.environ.get("THREADKEEP_URL") or _default_file()
     scheme, separator, rest = location.partition("://")
+    if separator and scheme.lower() in ("http", "https"):
+        from threadkeep.store.remote import RemoteStore
+
+        return RemoteStore(location, token)
+    if token is not None:  # ignoring it would give the caller more than the token allows
+        raise InvalidInput("a token is for an http:// or https:// URL")
     if separator and scheme.lower().partition("+")[0] in ("postgresql", "postgres"):
         return _connect_postgres(location)
     if separator:
         if scheme.lower() != "sqlite" or not rest.startswith("/"):
-            raise InvalidInput(f"cannot open this {scheme}:// URL: give a path, sqlite:///path or postgresql://...")
+            raise InvalidInput(
+                f"cannot open this {scheme}:// URL: give a path, sqlite:///path, postgresql:// or http://"
+            )
         location = rest[1:]
     if not location:
         raise InvalidInput("the database's path is empty")

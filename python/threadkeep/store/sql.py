@@ -23,6 +23,8 @@ Call = tuple[Any, ...]
 
 FORMAT_VERSION = 1
 
+COLUMN_TYPES: dict[str, type] = {"TEXT": str, "INTEGER": int, "REAL": float, "BLOB": bytes}
+
 TABLES: dict[str, "Table"] = {}
 PROCEDURES: dict[str, "Procedure"] = {}
 OPERATIONS: dict[str, "Operation[..., Any]"] = {}

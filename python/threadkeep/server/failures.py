@@ -1,0 +1,57 @@
+"""What a client is told when its request fails."""
+
+import logging
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from threadkeep import errors
+from threadkeep.server.access import Unauthorized
+from threadkeep.server.bodies import Compressed
+from threadkeep.store.remote import wire
+
+logger = logging.getLogger("threadkeep.server")
+
+_STATUSES: dict[type, int] = {
+    errors.InvalidInput: 400,
+    errors.Unserializable: 400,
+    errors.WrongFormat: 400,
+    Unauthorized: 401,
+    errors.Forbidden: 403,
+    errors.NotFound: 404,
+    errors.Busy: 409,
+    errors.Conflict: 409,
+    errors.Refused: 409,
+    errors.Sealed: 409,
+    errors.TooLarge: 413,
+    Compressed: 415,
+    errors.Closed: 503,
+    errors.DiskFull: 507,
+}
+
+
+def status_of(error: Exception) -> int:
+    return next((_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES), 500)
+
+
+def describe(error: Exception) -> tuple[str, str]:
+    """Its class and message. What may tell where the database is, or how the server works, is only logged."""
+    if not isinstance(error, errors.ThreadkeepError):
+        logger.error("a request failed", exc_info=error)
+        return wire.describe(errors.StorageError("the server failed; its log has the cause"))
+    kind, message = wire.describe(error)
+    if isinstance(error, errors.StorageError):
+        logger.error("%s", error)
+        trouble = "is out of room" if isinstance(error, errors.DiskFull) else "failed"
+        message = f"the server's database {trouble}; the server's log has the cause"
+    return kind, message
+
+
+def headers_for(error: Exception) -> dict[str, str]:
+    return {"www-authenticate": "Bearer"} if isinstance(error, Unauthorized) else {}
+
+
+async def as_json(request: Request, error: Exception) -> Response:
+    """The answer to an error that a route lets through."""
+    kind, message = describe(error)
+    return JSONResponse({"error": kind, "message": message}, status_of(error), headers_for(error))
