@@ -105,6 +105,12 @@ def url(request):
     return request.getfixturevalue(f"{request.param}_url")
 
 
+@pytest.fixture(params=dict.fromkeys("sqlite" if backend == "http" else backend for backend in BACKENDS))
+def direct_url(request):
+    """The same without a server in between, for a test that runs SQL of its own."""
+    return request.getfixturevalue(f"{request.param}_url")
+
+
 @pytest.fixture
 def db(url):
     with threadkeep.open(url) as database:

@@ -4,6 +4,12 @@ from threadkeep.store import connect
 
 
 @pytest.fixture
+def url(direct_url):
+    """These tests make operations of their own, which no server would run."""
+    return direct_url
+
+
+@pytest.fixture
 def open_store():
     """`connect`, with the closing seen to."""
     stores = []
