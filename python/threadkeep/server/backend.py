@@ -17,7 +17,7 @@ from threadkeep.server.access import OWN_TOKEN, Access, Grant
 from threadkeep.server.bodies import read_body, unpack_body
 from threadkeep.store import Tenant, Write, threads, tokens
 from threadkeep.store.remote import wire
-from threadkeep.store.sql import PROCEDURES, Operation, Transaction
+from threadkeep.store.sql import Operation, Transaction
 from threadkeep.workers import Batcher, Job
 
 LARGE_BODY_BYTES = 64 << 10
@@ -113,7 +113,7 @@ def _writes(grant: Grant, body: bytes) -> list[Write]:
     writes = []
     for claimed, sent in arguments.checked(_COMMIT, unpack_body(body), "the request"):
         calls = [arguments.checked_call(call) for call in sent]
-        written = {call[1] for call in calls if PROCEDURES[call[0]].on_thread}
-        calls += [threads.mark_origin(thread, grant.token_id) for thread in written]
-        writes.append(Write(_tenant(grant, claimed), calls))
+        write = Write(_tenant(grant, claimed), calls)
+        calls += [threads.mark_origin(thread, grant.token_id) for thread in write.threads]
+        writes.append(write)
     return writes

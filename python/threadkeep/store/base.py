@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from threadkeep.errors import ThreadkeepError
-from threadkeep.store.sql import Call, Operation, P, R, Tenant
+from threadkeep.store.sql import PROCEDURES, Call, Operation, P, R, Tenant
 
 
 class Write(NamedTuple):
@@ -13,6 +13,10 @@ class Write(NamedTuple):
 
     tenant: Tenant
     calls: Sequence[Call]
+
+    @property
+    def threads(self) -> set[str]:
+        return {call[1] for call in self.calls if PROCEDURES[call[0]].on_thread}
 
 
 class Store(ABC):

@@ -4,11 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from threadkeep.errors import DiskFull, Forbidden, NotFound, Refused, StorageError, ThreadkeepError
+from threadkeep.errors import DiskFull, Forbidden, InvalidInput, NotFound, Refused, StorageError, ThreadkeepError
 from threadkeep.store import catalog  # noqa: F401 - registers the tables before a driver creates them
 from threadkeep.store.base import Store, Write
 from threadkeep.store.sql import PROCEDURES, Call, Operation, P, R, Tenant, Transaction
-from threadkeep.store.threads import NOT_OWNED, check_owner
+from threadkeep.store.threads import NOT_OWNED, any_foreign, check_owner
 
 
 class Driver(ABC):
@@ -40,13 +40,23 @@ class LocalStore(Store):
             self.driver.call([call for write in writes for call in _confined(write)])
         except ThreadkeepError as error:
             if len(writes) == 1:
-                not_owned = isinstance(error, Refused) and error.reason == NOT_OWNED
-                return [NotFound("this user has no such thread") if not_owned else error]
+                return [NotFound("this user has no such thread") if self._trespassed(writes[0], error) else error]
             if isinstance(error, StorageError) and not isinstance(error, DiskFull):
                 return [error] * len(writes)
             middle = len(writes) // 2  # halving finds the culprit while the others still share commits
             return self.commit(writes[:middle]) + self.commit(writes[middle:])
         return [None] * len(writes)
+
+    def _trespassed(self, write: Write, error: ThreadkeepError) -> bool:
+        """A guard or a key may stop a write before its owner is checked, and would describe another's thread."""
+        if isinstance(error, Refused) and error.reason == NOT_OWNED:
+            return True
+        if not write.tenant.user or not isinstance(error, Refused | InvalidInput):
+            return False
+        try:
+            return self.run(write.tenant, any_foreign, list(write.threads))
+        except ThreadkeepError:
+            return False
 
     def close(self) -> None:
         self.driver.close()
@@ -60,6 +70,5 @@ def _confined(write: Write) -> list[Call]:
     tenant, calls = write
     filled = [(*call, *tenant) if PROCEDURES[call[0]].takes_tenant else call for call in calls]
     if tenant.user:
-        threads = {call[1] for call in calls if PROCEDURES[call[0]].on_thread}
-        filled += [check_owner(thread, *tenant) for thread in threads]
+        filled += [check_owner(thread, *tenant) for thread in write.threads]
     return filled

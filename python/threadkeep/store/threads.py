@@ -135,6 +135,12 @@ def _check_owner(tx: Transaction, thread: str, owner: str) -> None:
 
 
 @operation(single=True)
+def any_foreign(tx: Transaction, threads: list[str]) -> bool:
+    """Whether any of these is another user's. Ids are unique across users, so that much cannot be hidden."""
+    return bool(tx.row(f"SELECT 1 FROM tk.threads WHERE thread IN :threads AND NOT {VISIBLE}", threads=threads))
+
+
+@operation(single=True)
 def read_log(tx: Transaction, thread: str, since: int) -> tuple[int, int, str, list[Row], str]:
     """The version, base and owner, the log's `(number, data)` from block `since` on, and the origin."""
     rows = tx.rows(
