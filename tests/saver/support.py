@@ -173,7 +173,7 @@ def unblocked(function, *args, release=None):
     def run():
         try:
             future.set_result(function(*args))
-        except BaseException as error:  # noqa: BLE001 - raised again by future.result()
+        except BaseException as error:
             future.set_exception(error)
 
     threading.Thread(target=run, daemon=True).start()

@@ -7,12 +7,13 @@ from contextlib import ExitStack
 
 import pytest
 from langchain_core.messages import HumanMessage, RemoveMessage
+
 from tests.saver.support import (
     CHILD_TIMEOUT,
     Opener,
     ai,
-    ask,
     all_channels,
+    ask,
     chat,
     contents,
     dialogue,

@@ -9,7 +9,9 @@ async def test_all_81_cases_pass(open_saver):
     @conformance.checkpointer_test(name="threadkeep")
     async def checkpointer():
         async with open_saver() as saver:
-            await saver.aprune([found.config["configurable"]["thread_id"] for found in saver.list(None)], strategy="delete")
+            await saver.aprune(
+                [found.config["configurable"]["thread_id"] for found in saver.list(None)], strategy="delete"
+            )
             yield saver
 
     results = (await conformance.validate(checkpointer)).results.values()

@@ -5,13 +5,14 @@ import time
 import pytest
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
+
 from tests.saver.support import (
     DeltaState,
     PlainState,
     Writer,
     ai,
-    ask,
     all_channels,
+    ask,
     chat,
     contents,
     dialogue,

@@ -8,7 +8,21 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
-from tests.saver.support import ai, ask, all_channels, chat, contents, dialogue, human, pipeline, reply, say, texts, thread
+
+from tests.saver.support import (
+    ai,
+    all_channels,
+    ask,
+    chat,
+    contents,
+    dialogue,
+    human,
+    pipeline,
+    reply,
+    say,
+    texts,
+    thread,
+)
 
 
 def tool_request():

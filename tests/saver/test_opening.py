@@ -14,7 +14,19 @@ import pytest
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 import threadkeep
-from tests.saver.support import Writer, chat, dialogue, fresh_processes, human, noise, running, say, stored, texts, thread
+from tests.saver.support import (
+    Writer,
+    chat,
+    dialogue,
+    fresh_processes,
+    human,
+    noise,
+    running,
+    say,
+    stored,
+    texts,
+    thread,
+)
 from threadkeep.langgraph import ThreadkeepSaver
 
 
@@ -52,7 +64,11 @@ def test_in_memory_setup_and_closing_twice():
 
     saver = asyncio.run(use())
     saver.close()
-    for call in (lambda: saver.get_tuple(thread()), lambda: Writer(saver).put({}), lambda: asyncio.run(saver.aget_tuple(thread()))):
+    for call in (
+        lambda: saver.get_tuple(thread()),
+        lambda: Writer(saver).put({}),
+        lambda: asyncio.run(saver.aget_tuple(thread())),
+    ):
         with pytest.raises(threadkeep.Closed):
             call()
 
@@ -129,10 +145,19 @@ def test_a_full_disk_changes_nothing_and_the_write_can_be_made_again(open_file):
     with running(fresh_processes().Process(target=fill_the_disk, args=(open_file,))):
         pass
     with open_file() as saver:
-        assert [found.checkpoint["channel_values"]["notes"] for found in saver.list(thread())] == [noise(0, 4 << 20), "first"]
+        assert [found.checkpoint["channel_values"]["notes"] for found in saver.list(thread())] == [
+            noise(0, 4 << 20),
+            "first",
+        ]
 
 
-@pytest.mark.parametrize("damage", ["UPDATE blocks SET data = CAST(substr(data, 1, 20) || zeroblob(1) || substr(data, 22) AS BLOB)", "DELETE FROM blocks"])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "UPDATE blocks SET data = CAST(substr(data, 1, 20) || zeroblob(1) || substr(data, 22) AS BLOB)",
+        "DELETE FROM blocks",
+    ],
+)
 def test_any_damaged_block_is_an_error_and_spares_other_threads(tmp_path, damage):
     original = tmp_path / "original.db"
     with threadkeep.open(original) as db:
@@ -158,7 +183,9 @@ def cyclic():
     return value
 
 
-@pytest.mark.parametrize("make", [cyclic, object, lambda: 2**70, lambda: human("a").model_copy(update={"additional_kwargs": cyclic()})])
+@pytest.mark.parametrize(
+    "make", [cyclic, object, lambda: 2**70, lambda: human("a").model_copy(update={"additional_kwargs": cyclic()})]
+)
 @pytest.mark.parametrize("channel", ["messages", "notes"])
 def test_a_value_that_cannot_be_stored_changes_nothing(open_file, make, channel):
     with open_file() as saver:

@@ -71,7 +71,9 @@ class Trial:
         if self.random.random() < 0.15:
             del messages[: self.random.randrange(5)]
         for _ in range(self.random.randrange(5)):
-            values["files"][f"file {self.random.randrange(40)}"] = noise(self.random.random(), self.random.choice([4, 400]))
+            values["files"][f"file {self.random.randrange(40)}"] = noise(
+                self.random.random(), self.random.choice([4, 400])
+            )
         values["log"] += [self.random.random() for _ in range(self.random.randrange(12))]
         checkpoint = {**empty_checkpoint(), "channel_values": values}
         if self.random.random() < 0.05 and (found := self.stock.get_tuple(self.some_config())):
@@ -114,7 +116,9 @@ class Trial:
             "before": before if "checkpoint_id" in before["configurable"] else None,
             "limit": self.random.choice([0, 3, 9]),
         }
-        assert [*map(as_bytes, self.saver.list(config, **options))] == [*map(as_bytes, self.stock.list(config, **options))]
+        assert [*map(as_bytes, self.saver.list(config, **options))] == [
+            *map(as_bytes, self.stock.list(config, **options))
+        ]
 
 
 @pytest.mark.parametrize("seed", range(4))

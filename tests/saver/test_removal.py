@@ -100,7 +100,9 @@ def test_pruning_frees_what_nothing_needs(open_file, keeps_transcript):
     with open_file(transcript=keeps_transcript) as saver:
         writer = Writer(saver)
         for n in range(20):
-            writer.put({"messages": [ai(noise(n, 50_000)).model_copy(update={"id": str(n)})], "notes": noise(-n - 1, 50_000)})
+            writer.put(
+                {"messages": [ai(noise(n, 50_000)).model_copy(update={"id": str(n)})], "notes": noise(-n - 1, 50_000)}
+            )
     before = open_file.size()
     with open_file() as saver:
         saver.prune(["t"])

@@ -11,6 +11,7 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel
+
 import threadkeep
 from tests.saver.support import Writer, all_channels, human, noise, pipeline, stored, thread
 

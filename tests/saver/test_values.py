@@ -63,7 +63,9 @@ def edited(message, **fields):
 
 texts = st.text(max_size=8) | st.text(max_size=3).map(lambda text: text * 9000) | st.just("lone \ud83d")
 plain = st.none() | st.booleans() | st.integers(-(2**63), 2**64 - 1) | st.floats() | texts | st.binary(max_size=300)
-leaves = plain | st.datetimes() | st.uuids() | st.decimals(allow_nan=False) | st.sampled_from([Colour.RED, bytearray(b"x")])
+leaves = (
+    plain | st.datetimes() | st.uuids() | st.decimals(allow_nan=False) | st.sampled_from([Colour.RED, bytearray(b"x")])
+)
 keys = st.text(max_size=4) | st.integers(-5, 5) | st.sampled_from([None, 1.5, b"k", (1, 2), "role", "content"])
 ids = st.sampled_from([None, "a", "b"])
 
@@ -140,7 +142,9 @@ def test_messages_that_validators_change(saver, case):
 
 
 @pytest.mark.parametrize("before, after", [(1, True), (1, 1.0), (0.0, -0.0), ("a", b"a"), ([], {})])
-@pytest.mark.parametrize("holder", [lambda part: lc.HumanMessage("m", id="m", additional_kwargs=part), Box, lambda part: Note(body=part)])
+@pytest.mark.parametrize(
+    "holder", [lambda part: lc.HumanMessage("m", id="m", additional_kwargs=part), Box, lambda part: Note(body=part)]
+)
 def test_an_edit_that_equality_would_miss(open_file, holder, before, after):
     part = {"value": before}
     state = {"messages": [human("a"), held := holder(part)]}
