@@ -76,7 +76,7 @@ all_channels = pytest.mark.parametrize(
 
 def noise(seed, length=400):
     """Text that compresses no further than to half."""
-    return random.Random(seed).randbytes(length // 2).hex()
+    return random.Random(str(seed)).randbytes(length // 2).hex()
 
 
 def thread(name="t"):

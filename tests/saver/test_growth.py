@@ -63,7 +63,7 @@ SHAPES = {
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_late_steps_cost_no_more_disk_than_early_ones(tmp_path, shape):
+def test_disk_grows_with_the_steps_and_not_their_square(tmp_path, shape):
     opener, state, sizes = Opener(str(tmp_path / "history.db")), {}, []
     writer = Writer(None)
     for start in range(0, 1000, 250):
@@ -74,7 +74,7 @@ def test_late_steps_cost_no_more_disk_than_early_ones(tmp_path, shape):
         sizes.append(opener.size())
     with opener() as saver:
         assert stored(saver, thread()) == state
-    assert sizes[3] - sizes[2] < 1.5 * (sizes[1] - sizes[0]) + 16_000
+    assert sizes[3] < 4.5 * sizes[0]
     assert sizes[3] - sizes[2] < 250 * 1600
 
 

@@ -110,8 +110,8 @@ def test_a_file_that_is_not_ours_is_refused_untouched(open_file, make, cause):
 def open_in_read_only_folder(folder):
     os.chdir(folder)
     if os.geteuid() == 0:  # permissions do not bind root
+        threadkeep.open(":memory:").close()  # imports all that is needed, while it can be reached
         os.chroot(".")
-        threadkeep.open(":memory:").close()
         os.setuid(65534)
     for name in ("new.db", "history.db"):
         with pytest.raises(threadkeep.StorageError, match=name):

@@ -31,19 +31,27 @@ class Cache:
     def touch(self, thread: Thread) -> None:
         weight = thread.weight
         with self._lock:
-            before, admitted = self._weights.pop(thread, (0, weight))
-            self.weight -= before
+            before, admitted = self._weights.get(thread, (0, weight))
+            self._weights[thread] = (weight, admitted)
+            self._weights.move_to_end(thread)
+            self.weight += weight - before
             # A lone thread gathers values that it no longer uses, so it too is dropped in the end.
-            if weight <= self._budget_bytes + 3 * admitted:
-                self._weights[thread] = (weight, admitted)
-                self.weight += weight
+            if weight > self._budget_bytes + 3 * admitted:
+                self._drop(thread)
             while self.weight > self._budget_bytes and len(self._weights) > 1:
-                self.weight -= self._weights.popitem(last=False)[1][0]
+                self._drop(next(iter(self._weights)))
 
     def evict(self, names: set[str]) -> None:
         with self._lock:
             for thread in [thread for thread in self._weights if thread.name in names]:
-                self.weight -= self._weights.pop(thread)[0]
+                self._drop(thread)
+
+    def clear(self) -> None:
+        self.evict({thread.name for thread in self.recent()})
+
+    def _drop(self, thread: Thread) -> None:
+        self.weight -= self._weights.pop(thread)[0]
+        thread.derived = {}  # these point back at it, and would keep it until the garbage collector came
 
     def recent(self) -> list[Thread]:
         with self._lock:

@@ -91,7 +91,7 @@ class History(ForkAware):
                 with suppress(ThreadkeepError):  # everything is stored already
                     self.write(thread.tenant, thread, fold)
         self._batcher.close()
-        self._cache = Cache(self.store, self._cache_bytes)
+        self._cache.clear()
 
 
 def fold(draft: Draft) -> None:
