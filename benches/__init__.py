@@ -1,0 +1,1 @@
+"""Side-by-side comparisons. Run each as `python -m benches.NAME`."""
