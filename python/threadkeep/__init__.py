@@ -26,6 +26,7 @@ from threadkeep.sessions.aio import AsyncSession
 from threadkeep.sessions.reading import Message, Messages
 from threadkeep.sessions.session import Session
 from threadkeep.tokens import Token, Tokens
+from threadkeep.transfer import CopyReport, copy
 
 __all__ = [
     "AsyncDatabase",
@@ -34,6 +35,7 @@ __all__ = [
     "Busy",
     "Closed",
     "Conflict",
+    "CopyReport",
     "Damaged",
     "Database",
     "DiskFull",
@@ -56,6 +58,7 @@ __all__ = [
     "Unserializable",
     "WrongFormat",
     "cap_carry",
+    "copy",
     "estimate_tokens",
     "open",
 ]

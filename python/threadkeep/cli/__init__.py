@@ -7,6 +7,7 @@ A command is a click command named `command` in a module of its own, listed here
 from threadkeep.cli.frame import Program
 
 COMMANDS: dict[str, str] = {
+    "copy": "threadkeep.cli.copy",
     "serve": "threadkeep.cli.serve",
     "token": "threadkeep.cli.token",
 }

@@ -17,8 +17,8 @@ def codec_of(serde: Serializer) -> Codec:
     inner, _ = unwrap(serde)
     reviver = inner if type(inner) is JsonPlusSerializer else JsonPlusSerializer()
     # A serializer with a hook of its own decides what every message is read back as.
-    messages = [None] * len(MESSAGE_SHAPES) if reviver._custom_unpack_ext_hook else _message_classes()
-    return codec_for(serde, Classes(messages, wrapper_classes(), BaseModel, partial(_revive, reviver), _wrap))
+    messages = [None] * len(MESSAGE_SHAPES) if reviver._custom_unpack_ext_hook else message_classes()
+    return codec_for(serde, Classes(messages, _wrapper_classes(), BaseModel, partial(_revive, reviver), _wrap))
 
 
 def _installed(shape: Shape) -> Any:
@@ -29,7 +29,7 @@ def _installed(shape: Shape) -> Any:
 
 
 @cache
-def _message_classes() -> list[type | None]:
+def message_classes() -> list[type | None]:
     classes = map(_installed, MESSAGE_SHAPES)
     return [
         cls if cls and tuple(cls.model_fields) == shape.fields and not cls.__private_attributes__ else None
@@ -38,7 +38,7 @@ def _message_classes() -> list[type | None]:
 
 
 @cache
-def wrapper_classes() -> list[Any]:
+def _wrapper_classes() -> list[Any]:
     return [_installed(shape) for shape in WRAPPER_SHAPES]
 
 
@@ -50,5 +50,5 @@ def _revive(serde: JsonPlusSerializer, shape: int, fields: dict[str, Any]) -> An
 
 
 def _wrap(shape: int, fields: dict[str, Any]) -> Any:
-    cls = wrapper_classes()[shape]
+    cls = _wrapper_classes()[shape]
     return cls(**fields) if cls else fields

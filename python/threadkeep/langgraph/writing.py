@@ -15,7 +15,6 @@ from threadkeep.history.entries import ROOT, Checkpoint, Writes, key_of
 from threadkeep.history.messages import MESSAGES
 from threadkeep.langgraph import metadata as stored_metadata
 from threadkeep.langgraph import strands
-from threadkeep.langgraph.classes import wrapper_classes
 from threadkeep.limits import checked_name
 
 OVERWRITE = "__overwrite__"
@@ -104,7 +103,7 @@ class CapturedWrites:
         self._listed: dict[int, tuple[int, bool]] = {}
         for row, (channel, value) in enumerate(writes):
             if channel == MESSAGES and place[0] == ROOT:
-                messages, overwrites = _messages_in(value)
+                messages, overwrites = _messages_in(value, codec.classes.wrappers[1])
                 if messages is value:
                     values[row], self._listed[row] = Each(messages), (row, False)
                 else:
@@ -123,11 +122,11 @@ class CapturedWrites:
         add_writes(draft, Writes(*self._place, self._run, max(self._positions) < 0, rows))
 
 
-def _messages_in(value: Any) -> tuple[list[Any], bool]:
+def _messages_in(value: Any, overwrite: Any) -> tuple[list[Any], bool]:
     """The messages in a write to a message channel, and whether they replace all that it holds."""
     if type(value) is list:
         return value, False
-    if type(value) is wrapper_classes()[1]:
+    if type(value) is overwrite:
         held = value.value
     elif isinstance(value, dict) and (value.keys() == {OVERWRITE} or value.get("type") == OVERWRITE):
         held = value.get(OVERWRITE, value.get("value"))

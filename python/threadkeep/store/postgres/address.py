@@ -30,7 +30,8 @@ class Address:
     """Where a store is and how to reach it. As text it shows no secret."""
 
     def __init__(self, url: str) -> None:
-        self.parameters, options = _parse(url)
+        self.parameters, given = _parse(url)
+        options, self.names_schema = _OWN_OPTIONS | given, "schema" in given
         self.schema = checked_name("schema", options["schema"])
         if not 0 < len(self.schema.encode()) <= MAX_SCHEMA_BYTES:
             raise InvalidInput(f"the schema's name must be 1 to {MAX_SCHEMA_BYTES} bytes long")
@@ -48,10 +49,10 @@ def _parse(url: str) -> tuple[dict[str, Any], dict[str, str]]:
     parts = _URL.fullmatch(url)
     # A second @ means that part of a password would be taken for a host or a database, and shown.
     if parts and "@" not in parts["place"] and "\0" not in url:
-        options, passed_on = dict(_OWN_OPTIONS), []
+        options, passed_on = {}, []
         for pair in filter(None, parts["query"].split("&")):
             name, _, value = pair.partition("=")
-            if name in options:
+            if name in _OWN_OPTIONS:
                 options[name] = unquote(value)
             else:
                 passed_on.append(pair)

@@ -56,7 +56,7 @@ def connect(path: str) -> sqlite3.Connection:
 def prepare(connection: sqlite3.Connection, path: str) -> None:
     """Sets up an empty database. Anything else must be ours, and is not touched."""
     deadline = time.monotonic() + BUSY_TIMEOUT_S
-    while not _is_set_up(connection, path):
+    while not is_set_up(connection, path):
         try:
             # In this order: auto_vacuum is silently ignored after the switch to WAL.
             connection.executescript("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL")
@@ -68,14 +68,14 @@ def prepare(connection: sqlite3.Connection, path: str) -> None:
             time.sleep(0.005)
             continue
         with connection:
-            if not _is_set_up(connection, path):
+            if not is_set_up(connection, path):
                 for statement in create_tables():
                     connection.execute(statement)
                 connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
                 connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
 
-def _is_set_up(connection: sqlite3.Connection, path: str) -> bool:
+def is_set_up(connection: sqlite3.Connection, path: str) -> bool:
     application, version, tables, stock_tables = connection.execute(
         """SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master),
                (SELECT count(*) FROM sqlite_master WHERE name IN ('checkpoints', 'writes'))

@@ -1,0 +1,43 @@
+import pytest
+
+import threadkeep
+from tests.transfer.support import AES, approval, chat, config, contents, our_saver, talk
+
+
+@pytest.fixture
+def other(tmp_path):
+    return str(tmp_path / "other.db")
+
+
+def test_there_and_onward_without_the_key(url, other, tmp_path):
+    with our_saver(other, AES) as saver:
+        talk(chat(saver), "long", 20)
+        approval(saver).invoke({"messages": ["hello"]}, config("paused"))
+        expected = contents(saver)
+    assert threadkeep.copy(other, url).copied == threadkeep.copy(url, tmp_path / "third.db").copied == 2
+    with our_saver(tmp_path / "third.db", AES) as saver:
+        assert contents(saver) == expected
+
+
+def test_running_again_updates_what_the_destination_has_not_touched(url, other):
+    with our_saver(other) as source, our_saver(url) as dest:
+        for thread in ("same", "source", "dest", "both"):
+            talk(chat(source), thread)
+        threadkeep.copy(other, url)
+        for saver, thread in ((source, "source"), (dest, "dest"), (source, "both"), (dest, "both")):
+            talk(chat(saver), thread)
+        kept = contents(dest, "both") | contents(dest, "dest")
+        report = threadkeep.copy(other, url)
+        assert (report.copied, report.unchanged, list(report.failed)) == (1, 2, ["both"])
+        assert contents(dest) == kept | contents(source, "same") | contents(source, "source")
+
+
+def test_a_users_scope_sends_and_replaces_only_that_users_threads(db, other):
+    with threadkeep.open(other) as source:
+        for user, thread in (("ada", "a"), ("ada", "taken"), ("bob", "b")):
+            talk(chat(source.for_user(user).saver()), thread)
+        talk(chat(db.for_user("bob").saver()), "taken")
+        kept = contents(db.saver())
+        report = threadkeep.copy(source.for_user("ada"), db.for_user("ada"))
+        assert (report.threads, list(report.failed)) == (2, ["taken"])
+        assert contents(db.saver()) == kept | contents(source.saver(), "a")
