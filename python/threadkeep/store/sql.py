@@ -59,6 +59,7 @@ class Table:
         dumped: bool = True,
     ) -> None:
         self.name, self.columns, self.key = name, columns, key
+        self.types = {column: COLUMN_TYPES[kind.split()[0]] for column, kind in columns.items()}
         self.indexes = indexes  # each is "(columns)", with or without a WHERE clause
         self.small_rows = small_rows  # so SQLite may keep them in the key's own tree
         self.of_thread = "thread" in columns

@@ -10,7 +10,7 @@ a second token has, or if the thread was imported from a file. Copies keep it, a
 
 from typing import Any
 
-from threadkeep.errors import Conflict, NotFound
+from threadkeep.errors import Conflict, InvalidInput, NotFound
 from threadkeep.store.sql import TABLES, Must, Procedure, Require, Row, Table, Transaction, operation
 
 STALE = "stale"
@@ -218,8 +218,14 @@ def dump_thread(tx: Transaction, thread: str) -> Dump | None:
 @operation(writes=True)
 def restore_thread(tx: Transaction, thread: str, dump: Dump) -> None:
     """Makes `thread` from a dump. One that exists already is a `Conflict`, unless it is that very state."""
-    (head,) = dump["threads"]
-    head = {**head, "thread": thread, "owner": tx.tenant.user or head["owner"]}
+    rows = {
+        table: [_restored_row(tx, table, thread, row) for row in dump.get(table.name, ())]
+        for table in TABLES.values()
+        if table.dumped
+    }
+    if len(heads := rows.pop(THREADS)) != 1:
+        raise InvalidInput("a dump must hold exactly one thread")
+    head = dict(zip(THREADS.columns, heads[0], strict=True))
     if not tx.change(
         f"""INSERT INTO tk.threads ({", ".join(THREADS.columns)})
             VALUES ({", ".join(f":new_{column}" for column in THREADS.columns)}) ON CONFLICT DO NOTHING""",
@@ -229,7 +235,15 @@ def restore_thread(tx: Transaction, thread: str, dump: Dump) -> None:
         if tx.row(same, thread=thread, version=head["version"]):
             return
         raise Conflict(f"the thread {thread!r} exists already")
-    for table in TABLES.values():
-        if table.dumped and table is not THREADS:
-            rows = ({**row, "thread": thread} for row in dump.get(table.name, ()))
-            tx.insert(table, ([row[column] for column in table.columns] for row in rows))
+    for table, of_table in rows.items():
+        tx.insert(table, of_table)
+
+
+def _restored_row(tx: Transaction, table: Table, thread: str, dumped: dict[str, Any]) -> Row:
+    """A dump may come from anywhere, so it chooses neither its owner nor the types of its values."""
+    row = dumped | {"thread": thread} | ({"owner": tx.tenant.user} if tx.tenant.user else {})
+    for column, kind in table.types.items():
+        value = row.get(column)
+        if not isinstance(value, kind) or (isinstance(value, int) and value.bit_length() > 63):
+            raise InvalidInput(f"the dump has no valid {table.name}.{column}")
+    return [row[column] for column in table.columns]

@@ -1,0 +1,29 @@
+from langchain_core.messages import AIMessage
+from langgraph.checkpoint.base import empty_checkpoint
+from langgraph.graph import START, MessagesState, StateGraph
+
+
+def config(thread="t"):
+    return {"configurable": {"thread_id": thread, "checkpoint_ns": ""}}
+
+
+def put(saver, value, thread="t"):
+    checkpoint = empty_checkpoint() | {"channel_values": {"value": value}}
+    return saver.put(config(thread), checkpoint, {}, {})
+
+
+def get(saver, thread="t"):
+    return saver.get_tuple(config(thread)).checkpoint["channel_values"]["value"]
+
+
+def chat(saver):
+    """A graph that answers "x" with "re x"."""
+    graph = StateGraph(MessagesState)
+    graph.add_node("reply", lambda state: {"messages": [AIMessage(f"re {state['messages'][-1].content}")]})
+    graph.add_edge(START, "reply")
+    return graph.compile(checkpointer=saver)
+
+
+def say(graph, text, thread="t"):
+    """Returns the whole conversation."""
+    return [message.content for message in graph.invoke({"messages": [text]}, config(thread))["messages"]]

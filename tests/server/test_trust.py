@@ -1,0 +1,121 @@
+"""Who may have the serializer call what a thread names."""
+
+import pickle
+from dataclasses import dataclass
+
+import pytest
+from langgraph.checkpoint.base import empty_checkpoint
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+
+from tests.server.support import chat, config, get, put, say
+from threadkeep import Forbidden, Sealed
+from threadkeep.store import EVERYONE, Write, threads
+
+
+@dataclass
+class Point:
+    x: int
+
+
+class OnlyPickled:
+    pass
+
+
+class Subclassed(JsonPlusSerializer):
+    pass
+
+
+class Pickling:
+    def dumps_typed(self, value):
+        return "pickle", pickle.dumps(value)
+
+    def loads_typed(self, data):
+        return pickle.loads(data[1])
+
+
+POINT = [(Point.__module__, "Point")]
+BLOCKED = {"x": 1}
+
+
+def encrypting(serde):
+    return EncryptedSerializer.from_pycryptodome_aes(serde, key=b"k" * 16)
+
+
+@pytest.fixture
+def runner(http_url, local, connect):
+    return connect(http_url, token=local.tokens.create(user="ada").secret)
+
+
+@pytest.mark.parametrize("wrap", [lambda serde: serde, encrypting], ids=["clear", "encrypted"])
+@pytest.mark.parametrize("kind", [JsonPlusSerializer, Subclassed])
+def test_only_the_token_that_wrote_a_thread_trusts_it(http_url, local, connect, runner, wrap, kind):
+    put(runner.saver(serde=wrap(kind())), Point(1))
+    assert get(runner.saver(serde=wrap(kind()))) == Point(1)
+    for elsewhere in (local, connect(http_url), connect(http_url, token=local.tokens.create(user="ada").secret)):
+        assert get(elsewhere.saver(serde=wrap(kind()))) == BLOCKED
+        assert get(elsewhere.saver(serde=wrap(kind()), trust=True)) == Point(1)
+        assert get(elsewhere.saver(serde=wrap(kind(allowed_msgpack_modules=POINT)))) == Point(1)
+        assert get(elsewhere.saver(serde=wrap(kind())).with_allowlist(POINT)) == Point(1)
+
+
+def test_every_way_of_reading_is_wary(local, runner):
+    saver = runner.saver()
+    first = saver.put(config(), empty_checkpoint() | {"channel_values": {"value": Point(1)}, "odd": Point(1)}, {}, {})
+    saver.put_writes(first, [("value", Point(1))], "task")
+    second = saver.put(first, empty_checkpoint(), {}, {})
+    reader = local.saver()
+    for found in (reader.get_tuple(first), list(reader.list(None))[-1]):
+        assert found.checkpoint["odd"] == found.checkpoint["channel_values"]["value"] == BLOCKED
+        assert found.pending_writes == [("task", "value", BLOCKED)]
+    history = reader.get_delta_channel_history(config=second, channels=["value"])
+    assert history == {"value": {"seed": BLOCKED, "writes": [("task", "value", BLOCKED)]}}
+
+
+def test_a_thread_that_was_written_directly_is_trusted_until_another_writes_it(http_url, local, connect, runner):
+    direct, own = local.for_user("ada").saver(), connect(http_url).saver()
+    put(direct, Point(1))
+    assert get(direct) == get(own) == get(runner.saver()) == Point(1)
+    put(own, Point(1))
+    assert (get(direct), get(own), get(runner.saver())) == (BLOCKED, Point(1), BLOCKED)
+    put(runner.saver(), Point(1))
+    assert get(direct) == get(own) == get(runner.saver()) == BLOCKED
+
+
+def test_copies_and_later_writes_keep_the_mark(local, runner):
+    put(runner.saver(), Point(1))
+    local.saver().copy_thread("t", "copy")
+    local.saver().prune(["copy"])
+    assert get(local.saver(), "copy") == BLOCKED
+
+
+@pytest.mark.parametrize("claimed", ["", "server"])
+def test_a_client_cannot_choose_the_mark(http_url, local, connect, runner, claimed):
+    put(runner.saver(), Point(1))
+    store = runner._engine.store
+    dump = store.run(EVERYONE, threads.dump_thread, "t")
+    dump["threads"][0]["origin"] = claimed
+    store.run(EVERYONE, threads.restore_thread, "restored", dump)
+    assert store.commit([Write(EVERYONE, [threads.mark_origin("t", claimed)])]) == [None]
+    for reader in (local, connect(http_url)):
+        assert get(reader.saver()) == get(reader.saver(), "restored") == BLOCKED
+
+
+def test_pickle_is_not_loaded(local, runner):
+    serde = JsonPlusSerializer(pickle_fallback=True)
+    put(runner.saver(serde=serde), OnlyPickled())
+    with pytest.raises(Sealed, match="pickle"):
+        get(local.saver(serde=serde))
+    assert type(get(local.saver(serde=serde, trust=True))) is OnlyPickled
+
+
+def test_a_serializer_without_an_allowlist_must_be_told_to_trust(local, runner):
+    put(runner.saver(serde=Pickling()), Point(1))
+    with pytest.raises(Forbidden, match="trust=True"):
+        get(local.saver(serde=Pickling()))
+    assert get(local.saver(serde=Pickling(), trust=True)) == Point(1)
+
+
+def test_a_conversation_goes_on_elsewhere(local, runner):
+    say(chat(runner.saver()), "a")
+    assert say(chat(local.saver()), "b") == ["a", "re a", "b", "re b"]
