@@ -17,7 +17,9 @@ from threadkeep.store.remote import wire
 
 
 @pytest.mark.parametrize("path", [wire.HELLO, wire.RUN, wire.COMMIT])
-@pytest.mark.parametrize("header", [None, "Bearer", "Bearer wrong", f"Basic {TOKEN}", f"Bearer {TOKEN}x", b"Bearer \xff"])
+@pytest.mark.parametrize(
+    "header", [None, "Bearer", "Bearer wrong", f"Basic {TOKEN}", f"Bearer {TOKEN}x", b"Bearer \xff"]
+)
 def test_a_token_is_always_required(http_url, path, header):
     reply = httpx.post(http_url + path, headers={"authorization": header} if header else {}, trust_env=False)
     assert (reply.status_code, reply.headers["www-authenticate"]) == (401, "Bearer")
@@ -45,7 +47,10 @@ def test_a_server_without_its_own_token_takes_only_stored_ones(local, monkeypatc
     with pytest.raises(InvalidInput):
         create_app(local, token="")
     with Running(create_app(local)) as server:
-        assert httpx.post(server.url + wire.HELLO[1:], headers={"authorization": "Bearer"}, trust_env=False).status_code == 401
+        assert (
+            httpx.post(server.url + wire.HELLO[1:], headers={"authorization": "Bearer"}, trust_env=False).status_code
+            == 401
+        )
         threadkeep.open(server.url, token=local.tokens.create().secret).close()
 
 

@@ -45,7 +45,7 @@ def test_a_call_is_one_request_on_one_connection(http_url, connect):
         assert len(proxy._sockets) == 2  # the two ends of one connection
 
 
-def test_bytes_per_step_do_not_grow_with_the_history(http_url, connect):
+def test_bytes_per_step_do_not_grow_with_the_history(http_url):
     def bytes_per_turn(history):
         chance, thread = random.Random(0), str(history)
         graph.invoke({"messages": [chance.randbytes(200).hex() for _ in range(history)]}, config(thread))
@@ -56,8 +56,8 @@ def test_bytes_per_step_do_not_grow_with_the_history(http_url, connect):
             sizes.append(proxy.sent + proxy.received)
         return sorted(sizes)[4]
 
-    with Proxy(http_url) as proxy:
-        graph = chat(connect(proxy.url).saver())
+    with Proxy(http_url) as proxy, threadkeep.open(proxy.url) as db:
+        graph = chat(db.saver())
         assert bytes_per_turn(1000) < 1.2 * bytes_per_turn(10)
 
 

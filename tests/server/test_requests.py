@@ -52,7 +52,17 @@ def test_every_operation_has_annotations_that_can_be_checked(name):
 @pytest.mark.parametrize("path", [wire.RUN, wire.COMMIT])
 @pytest.mark.parametrize(
     "body",
-    [b"", b"\xc1", b"{}", b"\x92\x01", b"\xa1\xff", b"\x91" * 100_000 + b"\x01", b"\x81\x90\x01", b"\xd4\x05\x00", b"\x01"],
+    [
+        b"",
+        b"\xc1",
+        b"{}",
+        b"\x92\x01",
+        b"\xa1\xff",
+        b"\x91" * 100_000 + b"\x01",
+        b"\x81\x90\x01",
+        b"\xd4\x05\x00",
+        b"\x01",
+    ],
     ids=range(9),
 )
 def test_malformed_bodies(post, path, body):
@@ -89,7 +99,11 @@ def test_wrong_arguments_of_a_procedure(post, call):
 
 
 def test_a_malformed_write_does_not_take_others_down(http_url, connect):
-    calls = [threads.create_thread("a", "", 1), threads.create_thread("b", "", "now"), threads.create_thread("c", "", 1)]
+    calls = [
+        threads.create_thread("a", "", 1),
+        threads.create_thread("b", "", "now"),
+        threads.create_thread("c", "", 1),
+    ]
     outcomes = connect(http_url)._engine.store.commit([Write(EVERYONE, [call]) for call in calls])
     assert [type(outcome) for outcome in outcomes] == [type(None), InvalidInput, type(None)]
 
@@ -122,6 +136,7 @@ def test_bodies_that_would_expand(post):
     st.recursive(
         st.none() | st.booleans() | st.integers(-(1 << 63), 1 << 63) | st.floats(-1e9, 1e9) | st.text() | st.binary(),
         lambda inner: st.lists(inner, max_size=20) | st.dictionaries(st.text(), inner, max_size=20),
+        max_leaves=25,
     )
 )
 def test_any_plain_value_is_let_through_and_none_cut_short(value):

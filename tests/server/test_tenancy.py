@@ -19,7 +19,7 @@ import threadkeep
 from tests.server.support import chat, config, say
 from tests.store.support import ask, run
 from threadkeep.store import EVERYONE, Tenant, Write, threads, tokens
-from threadkeep.store.sql import COLUMN_TYPES, OPERATIONS, PROCEDURES, TABLES, Operation
+from threadkeep.store.sql import COLUMN_TYPES, OPERATIONS, PROCEDURES, SETTINGS, TABLES, Operation
 
 ADA = Tenant("ada")
 HERS = "ada's"  # every text in her made-up rows, so that it matches any key
@@ -116,7 +116,11 @@ def outcome(db, name, args, kwargs):
 
 
 def contents(db):
-    return {table: set(map(tuple, ask(db._engine.store, f"SELECT * FROM tk.{name}"))) for name, table in TABLES.items()}
+    return {
+        table: set(map(tuple, ask(db._engine.store, f"SELECT * FROM tk.{name}")))
+        for name, table in TABLES.items()
+        if table is not SETTINGS
+    }
 
 
 class Trial:

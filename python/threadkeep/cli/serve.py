@@ -1,6 +1,7 @@
 """`threadkeep serve`."""
 
 import os
+import signal
 import socket
 from contextlib import suppress
 from urllib.parse import quote
@@ -47,5 +48,7 @@ def command(context: Context, host: str, port: int, max_request_mib: int) -> Non
             output.as_json({"url": url, "link": link, "token": None if given else token})
         else:
             output.text(f"Serving at {link}")
+        # uvicorn raises the signal again once it has stopped, and the database must still be closed.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt):
             make_server(app).run([listener])

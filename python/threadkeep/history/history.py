@@ -86,9 +86,9 @@ class History(ForkAware):
     def close(self) -> None:
         """Folds the logs just written to, so that they take less room and the next process reads them sooner."""
         written = [thread for thread in self._cache.recent() if thread.was_written]
-        for thread in written[:FOLD_ON_CLOSE_THREADS]:
-            if thread.tail_entries >= FOLD_ON_CLOSE_ENTRIES:
-                with suppress(ThreadkeepError):  # everything is stored already
+        with suppress(ThreadkeepError):  # all is stored already, and a server that is away is waited for only once
+            for thread in written[:FOLD_ON_CLOSE_THREADS]:
+                if thread.tail_entries >= FOLD_ON_CLOSE_ENTRIES:
                     self.write(thread.tenant, thread, fold)
         self._batcher.close()
         self._cache.clear()
