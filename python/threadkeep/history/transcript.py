@@ -127,11 +127,11 @@ class Transcript:
 
     def merge(self, messages: Numbers, origin: Origin) -> None:
         """Applies a write as `add_messages` would. A saver has no reducer, so this is its best guess."""
-        identities = [identify(message) for message in self._thread.decode_items(messages).rebuild(INERT)]
+        identities = [*map(identify, self._thread.decode_items(messages).rebuild(INERT))]
         keys = [key for key, _ in identities if key]
-        is_new = len(set(keys)) == len(keys) and not any(key in self.positions for key in keys)
-        if is_new and all(kind != Kind.REMOVAL for _, kind in identities):
-            return self.show(self.shown + messages, origin)
+        is_new = len(set(keys)) == len(keys) and self.positions.keys().isdisjoint(keys)
+        if is_new and Kind.REMOVAL not in [kind for _, kind in identities]:
+            return self._extend(messages, identities, origin)
         cards = [self.cards[number] for number in self.context.tolist()]
         shown: dict[object, int] = {card.key: card.message for card in cards}
         for message, (key, kind) in zip(messages.tolist(), identities, strict=True):
@@ -142,6 +142,17 @@ class Transcript:
             else:
                 shown.pop(key, None)
         return self.show(Numbers(list(shown.values())), origin)
+
+    def _extend(self, messages: Numbers, identities: list[tuple[int, int]], origin: Origin) -> None:
+        """The usual step, in which every message is new and none leaves."""
+        listed, length = self._listed, len(self._listed)
+        for message, (key, kind) in zip(messages.tolist(), identities, strict=True):
+            card = Card(message, key or -key_of(f"{origin.name}/{len(listed)}"), kind, origin.time_ms, origin.run)
+            number = self._thread.mirror.add_card(card)
+            self.cards[number], self.positions[card.key] = card, len(listed)
+            listed.append(number)
+        added, self._saved = Numbers(listed[length:]), None
+        self.entries, self.context, self.shown = self.entries + added, self.context + added, self.shown + messages
 
     def add(self, messages: Numbers, origin: Origin, *, by_id: bool = True) -> list[int]:
         """Appends to a conversation without a graph, and returns the keys. A known id is edited where it stands."""
