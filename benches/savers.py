@@ -135,6 +135,8 @@ def disk(contenders: list[Contender], corpus: Corpus, length: int) -> Figures:
 def crowd(contenders: list[Contender], corpus: Corpus, length: int) -> Figures:
     """Time per turn while `ainvoke` serves 32 threads at once."""
 
+    contenders = [contender for contender in contenders if contender.name != "lmdb"]  # it has no async methods
+
     async def serve() -> Figures:
         times: dict[str, list[float]] = {contender.label: [] for contender in contenders}
         scripts = {label: [replay(corpus, n * length) for n in range(CROWD)] for label in times}
@@ -210,7 +212,8 @@ def main() -> None:
             return figures
 
         if options.plot:
-            return plot(options.plot, measure)
+            plot(options.plot, measure)
+            return
         for name in options.measures:
             for length in options.messages or MEASURES[name][1]:
                 measure(name, length)
