@@ -79,7 +79,7 @@ pub fn unpack_all(blocks: &[impl AsRef<[u8]> + Sync]) -> Decoded<Vec<Vec<u8>>> {
     })
 }
 
-fn decompress(frame: &[u8]) -> Option<Vec<u8>> {
+pub fn decompress(frame: &[u8]) -> Option<Vec<u8>> {
     let size = usize::try_from(zstd::zstd_safe::get_frame_content_size(frame).ok()??).ok()?;
     // A zstd block of four bytes holds 128 KiB at most, so a greater claim is a lie.
     if size > MAX_PAYLOAD_BYTES.min(frame.len().saturating_mul(32 << 10)) {

@@ -4,6 +4,7 @@ use pyo3::PyErr;
 
 pyo3::import_exception!(threadkeep.errors, Damaged);
 pyo3::import_exception!(threadkeep.errors, InvalidInput);
+pyo3::import_exception!(threadkeep.errors, Unserializable);
 
 /// What is wrong with stored bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -8,6 +8,7 @@ mod items;
 mod mirror;
 mod msgpack;
 mod search;
+mod splice;
 mod text;
 mod wire;
 
@@ -22,6 +23,8 @@ mod _core {
     use crate::msgpack::count_values;
     #[pymodule_export]
     use crate::search::{Query, build_volume, match_terms, merge_volumes, terms_of, without_spans};
+    #[pymodule_export]
+    use crate::splice::python::{Event, EventDecoder, EventEncoder, freeze_events};
     #[pymodule_export]
     use crate::text::{cap_carry, estimate_tokens};
 }

@@ -11,11 +11,14 @@ from threadkeep.errors import (
     DiskFull,
     Fenced,
     Forbidden,
+    Gone,
     InvalidInput,
     NotFound,
+    OutOfOrder,
     Sealed,
     Stopped,
     StorageError,
+    StreamClosed,
     ThreadkeepError,
     TooLarge,
     Undelivered,
@@ -25,6 +28,7 @@ from threadkeep.errors import (
 from threadkeep.sessions.aio import AsyncSession
 from threadkeep.sessions.reading import Message, Messages
 from threadkeep.sessions.session import Session
+from threadkeep.streams import AsyncStream, Emitter, Event, EventPage, Stream, StreamInfo
 from threadkeep.tokens import Token, Tokens
 from threadkeep.transfer import CopyReport, copy
 
@@ -32,6 +36,7 @@ __all__ = [
     "AsyncDatabase",
     "AsyncScope",
     "AsyncSession",
+    "AsyncStream",
     "Busy",
     "Closed",
     "Conflict",
@@ -39,17 +44,25 @@ __all__ = [
     "Damaged",
     "Database",
     "DiskFull",
+    "Emitter",
+    "Event",
+    "EventPage",
     "Fenced",
     "Forbidden",
+    "Gone",
     "InvalidInput",
     "Message",
     "Messages",
     "NotFound",
+    "OutOfOrder",
     "Scope",
     "Sealed",
     "Session",
     "Stopped",
     "StorageError",
+    "Stream",
+    "StreamClosed",
+    "StreamInfo",
     "ThreadkeepError",
     "Token",
     "Tokens",

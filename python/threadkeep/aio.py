@@ -10,6 +10,7 @@ from threadkeep.sessions.aio import AsyncSession
 
 if TYPE_CHECKING:
     from threadkeep.database import Scope
+    from threadkeep.streams import AsyncStream
 
 
 class AsyncScope:
@@ -29,6 +30,14 @@ class AsyncScope:
     def for_project(self, folder: str | os.PathLike[str]) -> AsyncScope:
         """The scope of the sessions that work in one folder."""
         return self._scope.for_project(folder).aio
+
+    def stream(self, name: str) -> AsyncStream:
+        """The event stream of that name. Each user has names of their own, and so has the database."""
+        return self._scope.stream(name).aio
+
+    async def streams(self) -> list[AsyncStream]:
+        """The streams that `stream` can name, in order. A project lists those that were made in it."""
+        return [stream.aio for stream in await self._engine.workers.run(self._scope.streams)]
 
 
 class AsyncDatabase(AsyncScope):

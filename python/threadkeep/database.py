@@ -14,6 +14,7 @@ from threadkeep.limits import checked_name
 from threadkeep.sessions.rows import open_row
 from threadkeep.sessions.session import Session
 from threadkeep.store import Store, Tenant, connect
+from threadkeep.streams import Stream, Streams
 from threadkeep.tokens import Tokens
 from threadkeep.workers import Workers
 
@@ -32,8 +33,10 @@ class Engine:
         self.seal = self.codec.seal
         self.history = History(store, cache_bytes)
         self.workers = Workers()
+        self.streams = Streams(store, self.workers, self.seal)
 
     def close(self) -> None:
+        self.streams.close()
         self.workers.close()
         self.history.close()
         self.store.close()
@@ -82,6 +85,14 @@ class Scope:
         """The scope of the sessions that work in one folder."""
         project = checked_name("project folder", os.path.realpath(os.path.expanduser(folder)))
         return Scope(self._engine, self._tenant._replace(project=project))
+
+    def stream(self, name: str) -> Stream:
+        """The event stream of that name. Each user has names of their own, and so has the database."""
+        return self._engine.streams.named(self._tenant, name)
+
+    def streams(self) -> list[Stream]:
+        """The streams that `stream` can name, in order. A project lists those that were made in it."""
+        return [self.stream(info.name) for info in self._engine.streams.describe(self._tenant)]
 
 
 class Database(Scope):

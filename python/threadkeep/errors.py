@@ -33,6 +33,14 @@ class Fenced(Conflict):
     """A newer writer has taken this one's place."""
 
 
+class OutOfOrder(Conflict):
+    """A producer skipped a sequence number."""
+
+
+class Gone(ThreadkeepError):
+    """Retention has removed the events that follow this cursor."""
+
+
 class Busy(ThreadkeepError):
     """Somebody else is running the session."""
 
@@ -59,6 +67,10 @@ class WrongFormat(ThreadkeepError):
 
 class Closed(ThreadkeepError):
     """What was called has been closed."""
+
+
+class StreamClosed(Closed):
+    """The stream has ended, so nothing can be appended to it."""
 
 
 class StorageError(ThreadkeepError):

@@ -118,6 +118,11 @@ class Batcher(ForkAware, Generic[T]):
         await job.future
         return job.outcome()
 
+    def post(self, request: T) -> None:
+        """Has the job done without waiting for it."""
+        if self._enqueue(Job(request)):
+            self._start_worker()
+
     def close(self) -> None:
         """Waits for the jobs that a worker has taken on."""
         self._worker.close()
@@ -158,10 +163,11 @@ class Batcher(ForkAware, Generic[T]):
             if is_interrupt:
                 raise
         finally:
-            _wake(jobs)
+            wake(jobs)
 
 
-def _wake(jobs: list[Job[T]]) -> None:
+def wake(jobs: list[Job[T]]) -> None:
+    """Lets go the callers that wait on these jobs, with one call to each event loop."""
     by_loop: dict[asyncio.AbstractEventLoop, list[asyncio.Future[None]]] = {}
     for job in jobs:
         if job.future is not None:

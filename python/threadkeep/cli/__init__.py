@@ -8,6 +8,8 @@ from threadkeep.cli.frame import Program
 
 COMMANDS: dict[str, str] = {
     "copy": "threadkeep.cli.copy",
+    "streams": "threadkeep.cli.streams",
+    "tail": "threadkeep.cli.tail",
     "serve": "threadkeep.cli.serve",
     "token": "threadkeep.cli.token",
 }

@@ -8,6 +8,7 @@ have written the thread. A server sets it to the id of the token that writes. It
 a second token has, or if the thread was imported from a file. Copies keep it, and nothing clears it.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from threadkeep.errors import Conflict, InvalidInput, NotFound
@@ -20,6 +21,9 @@ UNTRUSTED = "untrusted"
 
 VISIBLE = "(:user = '' OR owner = :user)"
 """The condition under which the tenant may reach a row of `threads`."""
+
+ON_DELETE: list[Callable[[Transaction, str], None]] = []
+"""Each erases what a thread has in tables without a `thread` column."""
 
 Dump = dict[str, list[dict[str, Any]]]
 """A whole thread without its id: rows by table, each by column."""
@@ -195,6 +199,8 @@ def delete_threads(tx: Transaction, threads: list[str]) -> None:
             for table in TABLES.values():
                 if table.of_thread:
                     tx.change(f"DELETE FROM tk.{table.name} WHERE thread = :thread", thread=thread)
+            for erase in ON_DELETE:
+                erase(tx, thread)
 
 
 @operation(erases=True)

@@ -1,0 +1,62 @@
+//! Turns chunks back into events, one at a time: a pack of 11 KB can hold 66 MB of them.
+
+use std::collections::VecDeque;
+
+use super::Kind;
+use super::chunk::{Chunk, Layout};
+use super::state::{Edit, State};
+use crate::error::{Damage, Decoded};
+
+#[derive(Default)]
+pub struct Decoder {
+    pub state: State,
+    /// The id of the newest event in `state`.
+    pub decoded: u64,
+    waiting: VecDeque<Vec<u8>>,
+    chunk: Option<Chunk>,
+    edit: Edit,
+    wrapped: Vec<u8>,
+}
+
+impl Decoder {
+    pub fn feed(&mut self, chunk: Vec<u8>) {
+        self.waiting.push_back(chunk);
+    }
+
+    /// Moves on by one event, if any has been fed, and shows `inspect` its edit before that is applied.
+    pub fn step(&mut self, inspect: impl FnOnce(&State, &Edit)) -> Decoded<bool> {
+        let chunk = match &mut self.chunk {
+            Some(chunk) if chunk.unread > 0 => chunk,
+            spent => {
+                *spent = None;
+                let Some(bytes) = self.waiting.pop_front() else { return Ok(false) };
+                let chunk = Chunk::open(&bytes)?;
+                if chunk.layout != Layout::Tail {
+                    (self.state, self.decoded) = (State::default(), chunk.first - 1);
+                } else if chunk.first != self.decoded + 1 || self.state.bases.is_empty() {
+                    return Err(Damage("a chunk of events is missing"));
+                }
+                spent.insert(chunk)
+            }
+        };
+        chunk.read(&self.state, &mut self.edit)?;
+        inspect(&self.state, &self.edit);
+        self.state.apply(&self.edit);
+        self.decoded += 1;
+        Ok(true)
+    }
+
+    /// The event that follows id `after`, if it has been fed. Those on the way are never built.
+    pub fn next_after(&mut self, after: u64) -> Decoded<Option<(Kind, &[u8])>> {
+        while self.decoded <= after {
+            if !self.step(|_, _| ())? {
+                return Ok(None);
+            }
+        }
+        if self.decoded != after + 1 {
+            return Err(Damage("a chunk of events is missing"));
+        }
+        let plain = &self.state.bases[0].bytes;
+        Ok(Some((self.edit.kind, self.edit.wrap.map_or(plain, |wrap| wrap.restore(plain, &mut self.wrapped)))))
+    }
+}
