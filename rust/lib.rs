@@ -9,6 +9,7 @@ mod mirror;
 mod msgpack;
 mod search;
 mod splice;
+mod stock;
 mod text;
 mod wire;
 
@@ -25,6 +26,8 @@ mod _core {
     use crate::search::{Query, build_volume, match_terms, merge_volumes, terms_of, without_spans};
     #[pymodule_export]
     use crate::splice::python::{Event, EventDecoder, EventEncoder, freeze_events};
+    #[pymodule_export]
+    use crate::stock::RowDecoder;
     #[pymodule_export]
     use crate::text::{cap_carry, estimate_tokens};
 }

@@ -9,25 +9,36 @@ fn length(reader: &mut Reader, width: usize) -> Decoded<usize> {
     Ok(reader.take(width)?.iter().fold(0, |length, &byte| length << 8 | usize::from(byte)))
 }
 
+/// Passes a leaf, or the head of an array or map, and returns how many values that promises.
+pub fn step(reader: &mut Reader) -> Decoded<usize> {
+    let (bytes, children) = match reader.byte()? {
+        0x00..=0x7f | 0xc0 | 0xc2 | 0xc3 | 0xe0..=0xff => (0, 0),
+        tag @ 0x80..=0x8f => (0, 2 * usize::from(tag & 0x0f)),
+        tag @ 0x90..=0x9f => (0, usize::from(tag & 0x0f)),
+        tag @ 0xa0..=0xbf => (usize::from(tag & 0x1f), 0),
+        tag @ 0xc4..=0xc6 => (length(reader, 1 << (tag - 0xc4))?, 0),
+        tag @ 0xca..=0xcb => (4 << (tag - 0xca), 0),
+        tag @ 0xcc..=0xd3 => (1 << (tag & 3), 0),
+        tag @ 0xd9..=0xdb => (length(reader, 1 << (tag - 0xd9))?, 0),
+        tag @ 0xdc..=0xdd => (0, length(reader, 2 << (tag - 0xdc))?),
+        tag @ 0xde..=0xdf => (0, length(reader, 2 << (tag - 0xde))?.saturating_mul(2)),
+        tag @ 0xc7..=0xc9 => (1 + length(reader, 1 << (tag - 0xc7))?, 0),
+        tag @ 0xd4..=0xd8 => (1 + (1 << (tag - 0xd4)), 0),
+        0xc1 => return Err(Damage("a value has no type")),
+    };
+    reader.take(bytes)?;
+    Ok(children)
+}
+
 /// One byte can stand for a whole object, and five can promise billions. Counting stops past `limit`.
 fn count(data: &[u8], limit: usize) -> Decoded<usize> {
     let mut reader = Reader(data);
     let (mut promised, mut seen) = (1_usize, 0);
     while seen < promised && promised <= limit {
-        let (bytes, children) = match reader.byte()? {
-            0x00..=0x7f | 0xc0 | 0xc2 | 0xc3 | 0xe0..=0xff => (0, 0),
-            tag @ 0x80..=0x8f => (0, 2 * usize::from(tag & 0x0f)),
-            tag @ 0x90..=0x9f => (0, usize::from(tag & 0x0f)),
-            tag @ 0xa0..=0xbf => (usize::from(tag & 0x1f), 0),
-            tag @ 0xc4..=0xc6 => (length(&mut reader, 1 << (tag - 0xc4))?, 0),
-            tag @ 0xca..=0xcb => (4 << (tag - 0xca), 0),
-            tag @ 0xcc..=0xd3 => (1 << (tag & 3), 0),
-            tag @ 0xd9..=0xdb => (length(&mut reader, 1 << (tag - 0xd9))?, 0),
-            tag @ 0xdc..=0xdd => (0, length(&mut reader, 2 << (tag - 0xdc))?),
-            tag @ 0xde..=0xdf => (0, length(&mut reader, 2 << (tag - 0xde))?.saturating_mul(2)),
-            0xc1 | 0xc7..=0xc9 | 0xd4..=0xd8 => return Err(Damage("a value is not of a plain type")),
-        };
-        reader.take(bytes)?;
+        if matches!(reader.0.first(), Some(0xc7..=0xc9 | 0xd4..=0xd8)) {
+            return Err(Damage("a value is not of a plain type"));
+        }
+        let children = step(&mut reader)?;
         promised = promised.saturating_add(children);
         seen += 1;
     }

@@ -134,3 +134,7 @@ class EventDecoder:
 def freeze_events(
     events: Iterable[Any], write_json: Callable[[Any], str]
 ) -> tuple[list[bytes | str | tuple[str]], int]: ...
+
+@final
+class RowDecoder:
+    def decode(self, row: bytes, unpack: Callable[[bytes], Any]) -> Any: ...

@@ -13,7 +13,7 @@ from langgraph.checkpoint.serde import jsonplus
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 
-from threadkeep._core import Opaque
+from threadkeep._core import Opaque, RowDecoder
 from threadkeep.errors import Sealed
 from threadkeep.history.codec import Classes, Codec, Serializer
 from threadkeep.history.custom_codec import CustomCodec
@@ -23,6 +23,7 @@ from threadkeep.history.serializers import unwrap
 from threadkeep.langgraph.classes import codec_of, message_classes
 from threadkeep.transfer import pickles
 
+LONG_ROW_BYTES = 32 << 10
 MEMO_BYTES = 32 << 20
 MEMO_ENTRY_BYTES = 1024
 
@@ -52,7 +53,8 @@ class InertSerializer:
     """Loads share their objects with earlier ones, so they must be left as they are."""
 
     def __init__(self) -> None:
-        self._memo: dict[bytes, tuple[int, Any]] = {}  # each row repeats nearly all of the one before
+        self._rows = RowDecoder()
+        self._memo: dict[bytes, tuple[int, Any]] = {}  # for objects that come again in another place
         self._memo_bytes = self._kept_bytes = 0
         self._opaques = 0  # how many have been handed out, to tell whether a value holds any
 
@@ -63,7 +65,7 @@ class InertSerializer:
                 self._kept_bytes = max(self._kept_bytes, len(data))
                 if self._memo_bytes > MEMO_BYTES + 8 * self._kept_bytes:
                     self._memo, self._memo_bytes, self._kept_bytes = {}, 0, 0
-                return self._unpack(data)
+                return self._unpack(data) if len(data) < LONG_ROW_BYTES else self._rows.decode(data, self._unpack)
             case "null":
                 return None
             case "bytes":
