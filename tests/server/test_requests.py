@@ -12,10 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import threadkeep
-from tests.server.hosting import TOKEN
+from tests.server.hosting import TOKEN, Running
 from tests.server.support import get, put
 from threadkeep import InvalidInput, TooLarge, WrongFormat
 from threadkeep.limits import MAX_REQUEST_VALUES
+from threadkeep.server import create_app
 from threadkeep.server.arguments import operation_checks
 from threadkeep.server.bodies import unpack_body
 from threadkeep.store import EVERYONE, Write, threads
@@ -144,6 +145,15 @@ def test_any_plain_value_is_let_through_and_none_cut_short(value):
     assert unpack_body(body) == value
     with pytest.raises(InvalidInput):
         unpack_body(body[:-1])
+
+
+def test_a_failure_does_not_say_where_the_database_is(sqlite_url, client, caplog):
+    db = threadkeep.open(sqlite_url)
+    with Running(create_app(db, token=TOKEN)) as server:
+        db.close()
+        reply = client.post(server.url + wire.COMMIT[1:], content=wire.pack([[ANYONE, [threads.note_run("t", 1)]]]))
+    assert reply.status_code == 503
+    assert sqlite_url.encode() not in reply.content and sqlite_url in caplog.text
 
 
 def test_another_version_is_refused_by_name(post):

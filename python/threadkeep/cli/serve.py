@@ -41,6 +41,7 @@ def command(context: Context, host: str, port: int, max_request_mib: int) -> Non
     app = create_app(context.database, token=token, max_request_bytes=max_request_mib << 20)
     is_ipv6 = ":" in host
     with socket.create_server((host, port), family=socket.AF_INET6 if is_ipv6 else socket.AF_INET) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # asyncio sets it only on sockets of its own
         url = f"http://{f'[{host}]' if is_ipv6 else host}:{listener.getsockname()[1]}"
         # A browser keeps what follows the # to itself. A token that was given stays out of the logs.
         link = f"{url}/" if given else f"{url}/#token={quote(token)}"

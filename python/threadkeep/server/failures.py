@@ -23,10 +23,18 @@ _STATUSES: dict[type, int] = {
     errors.Conflict: 409,
     errors.Refused: 409,
     errors.Sealed: 409,
+    errors.StreamClosed: 409,
+    errors.Gone: 410,
     errors.TooLarge: 413,
     Compressed: 415,
     errors.Closed: 503,
     errors.DiskFull: 507,
+}
+_TROUBLES: dict[type, str] = {
+    errors.StorageError: "failed",
+    errors.DiskFull: "is out of room",
+    errors.Damaged: "is damaged",
+    errors.Closed: "has been closed",
 }
 
 
@@ -40,10 +48,9 @@ def describe(error: Exception) -> tuple[str, str]:
         logger.error("a request failed", exc_info=error)
         return wire.describe(errors.StorageError("the server failed; its log has the cause"))
     kind, message = wire.describe(error)
-    if isinstance(error, errors.StorageError):
+    if trouble := _TROUBLES.get(type(error)):
         logger.error("%s", error)
-        trouble = "is out of room" if isinstance(error, errors.DiskFull) else "failed"
-        message = f"the server's database {trouble}; the server's log has the cause"
+        message = f"the server's database {trouble}; the server's log says more"
     return kind, message
 
 

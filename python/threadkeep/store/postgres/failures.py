@@ -33,5 +33,5 @@ def explain(error: psycopg.Error, address: Address) -> ThreadkeepError:
     if isinstance(error, psycopg.errors.LockNotAvailable):
         return StorageError(f"another process kept a row of {address} locked for {LOCK_TIMEOUT}")
     if state.startswith(("22", "23", "54")):  # bad data, a constraint, a limit
-        return InvalidInput(f"{address} cannot hold this: {message}")
+        return InvalidInput(f"the database cannot hold this: {message}")
     return StorageError(f"cannot use {address}: {message}")

@@ -112,5 +112,5 @@ def explain(error: sqlite3.Error, path: str) -> ThreadkeepError:
         case sqlite3.SQLITE_BUSY:
             return StorageError(f"another process kept {path} locked for {BUSY_TIMEOUT_S} s")
         case sqlite3.SQLITE_TOOBIG | sqlite3.SQLITE_CONSTRAINT:
-            return InvalidInput(f"{path} cannot hold this: {error}")
+            return InvalidInput(f"the database cannot hold this: {error}")
     return StorageError(f"{path}: {error}")
