@@ -18,7 +18,7 @@ def codec_of(serde: Serializer) -> Codec:
     reviver = inner if type(inner) is JsonPlusSerializer else JsonPlusSerializer()
     # A serializer with a hook of its own decides what every message is read back as.
     messages = [None] * len(MESSAGE_SHAPES) if reviver._custom_unpack_ext_hook else message_classes()
-    return codec_for(serde, Classes(messages, _wrapper_classes(), BaseModel, partial(_revive, reviver), _wrap))
+    return codec_for(serde, Classes(messages, wrapper_classes(), BaseModel, partial(_revive, reviver), _wrap))
 
 
 def _installed(shape: Shape) -> Any:
@@ -38,7 +38,7 @@ def message_classes() -> list[type | None]:
 
 
 @cache
-def _wrapper_classes() -> list[Any]:
+def wrapper_classes() -> list[Any]:
     return [_installed(shape) for shape in WRAPPER_SHAPES]
 
 
@@ -50,5 +50,5 @@ def _revive(serde: JsonPlusSerializer, shape: int, fields: dict[str, Any]) -> An
 
 
 def _wrap(shape: int, fields: dict[str, Any]) -> Any:
-    cls = _wrapper_classes()[shape]
+    cls = wrapper_classes()[shape]
     return cls(**fields) if cls else fields
