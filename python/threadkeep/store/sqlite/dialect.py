@@ -64,9 +64,22 @@ def create_procedures() -> str:
 
     They are temporary: they belong to the connection, and the file's format does not depend on them.
     """
-    columns = ", ".join(f"NULL AS a{position}" for position in range(_width()))
-    view = f"CREATE TEMP VIEW calls AS SELECT {columns};"
-    return view + "".join(_trigger(procedure) for procedure in PROCEDURES.values())
+    return _view("calls", _width(), PROCEDURES.values())
+
+
+def create_own_view(name: str) -> str:
+    """Every trigger on a view costs each statement time, so a procedure that is called alone gets its own."""
+    return _view(f"only_{name}", 1 + len(PROCEDURES[name].parameters), [PROCEDURES[name]])
+
+
+@cache
+def own_view_statement(name: str) -> str:
+    return f"INSERT INTO only_{name} VALUES ({_marks(1 + len(PROCEDURES[name].parameters))})"
+
+
+def _view(view: str, width: int, procedures: Iterable[Procedure]) -> str:
+    columns = ", ".join(f"NULL AS a{position}" for position in range(width))
+    return f"CREATE TEMP VIEW {view} AS SELECT {columns};" + "".join(_trigger(view, one) for one in procedures)
 
 
 def call_statement(calls: Sequence[Call]) -> tuple[str, list[Any]]:
@@ -92,7 +105,7 @@ def _marks(count: int) -> str:
     return ", ".join("?" * count)
 
 
-def _trigger(procedure: Procedure) -> str:
+def _trigger(view: str, procedure: Procedure) -> str:
     body = ""
     for step in procedure.steps:
         match step:
@@ -105,6 +118,6 @@ def _trigger(procedure: Procedure) -> str:
     positions = {name: position for position, name in enumerate(procedure.parameters, 1)}
     body = re.sub(r":(\w+)", lambda name: f"NEW.a{positions[name[1]]}", translate(body))
     return (
-        f"CREATE TEMP TRIGGER {procedure.name} INSTEAD OF INSERT ON calls"
+        f"CREATE TEMP TRIGGER {view}_{procedure.name} INSTEAD OF INSERT ON {view}"
         f" WHEN NEW.a0 = '{procedure.name}' BEGIN {body} END;"
     )

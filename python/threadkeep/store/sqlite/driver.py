@@ -16,7 +16,9 @@ from threadkeep.store.sqlite.dialect import (
     CALLS_PER_STATEMENT,
     SqliteTransaction,
     call_statement,
+    create_own_view,
     create_procedures,
+    own_view_statement,
 )
 
 READERS = 4
@@ -33,10 +35,12 @@ class _Slot:
         self.lock = threading.Lock()
         self.connection: sqlite3.Connection | None = None
         self.has_procedures = False
+        self.own_views: set[str] = set()
 
     def open(self) -> sqlite3.Connection:
         if self.connection is None:
             self.connection, self.has_procedures = file.connect(self.path), False
+            self.own_views.clear()
         return self.connection
 
     def close(self) -> None:
@@ -89,6 +93,12 @@ class SqliteDriver(Driver, ForkAware):
             if not self._writer.has_procedures:
                 connection.executescript(f"PRAGMA journal_size_limit = {wal.SIZE_LIMIT_BYTES};{create_procedures()}")
                 self._writer.has_procedures = True
+            if len(calls) == 1:
+                if (name := calls[0][0]) not in self._writer.own_views:
+                    connection.executescript(create_own_view(name))
+                    self._writer.own_views.add(name)
+                connection.execute(own_view_statement(name), calls[0])
+                return
             if len(calls) <= CALLS_PER_STATEMENT:
                 connection.execute(*call_statement(calls))
                 return
