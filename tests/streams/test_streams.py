@@ -1,4 +1,5 @@
 import asyncio
+import multiprocessing
 import os
 import sqlite3
 import subprocess
@@ -12,6 +13,7 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
 import threadkeep
 from benches.stream_shapes import SHAPES, reply_text
+from threadkeep.store.streams import named_key, reserve_stream
 from threadkeep.streams.upkeep import check_streams, maintain_streams
 
 VALUES = [b"", b"\xff\0", "", "h\0é", "\ud83d", None, True, 2**70, 1.5, [], {"a": ["\ud83d", {"b": None}]}]
@@ -219,3 +221,28 @@ def test_encrypted_events_never_reach_the_disk_in_the_clear(sqlite_url):
         assert b"swordfish" not in file.read()
     with threadkeep.open(sqlite_url) as db, pytest.raises(threadkeep.Sealed):
         db.stream("pack").read()
+
+
+def test_resuming_a_deleted_stream_does_not_wait(db):
+    db.stream("s").append("x")
+    db.stream("s").delete()
+    with pytest.raises(threadkeep.NotFound):
+        next(db.stream("s").follow(after=1))
+
+
+def test_a_dead_writers_reservation_is_taken_over(db, monkeypatch):
+    monkeypatch.setattr("threadkeep.streams.appender.PATIENCE_S", 0.01)
+    db.stream("s").append("x")
+    assert db._engine.store.run(db._tenant, reserve_stream, named_key("", "s"), 7, 0) == 7
+    assert db.stream("s").append("y") == 2
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_appends_to_the_same_stream(db):
+    stream = db.stream("s")
+    stream.append("parent")
+    child = multiprocessing.get_context("fork").Process(target=stream.append, args=("child",))
+    child.start()
+    child.join()
+    assert stream.append("parent") == 3
+    assert data(stream.read()) == ["parent", "child", "parent"]

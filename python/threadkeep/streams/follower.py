@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from itertools import count
 
 from threadkeep._core import Event
-from threadkeep.errors import Damaged
+from threadkeep.errors import Damaged, NotFound
 from threadkeep.streams.cursor import Cursor
 from threadkeep.streams.events import Address, thaw
 from threadkeep.streams.hub import Channel, Hub
@@ -33,6 +33,8 @@ def _steps(hub: Hub, channel: Channel, cursor: Cursor, open_stream: Callable[[],
         if not cursor.head.born and cursor.address.of_thread:
             yield open_stream  # with a row of its own, the thread's deletion can be seen
             continue
+        if not cursor.head.born and cursor.position:
+            raise NotFound(f"{cursor.address} does not exist, so cannot go on after event {cursor.position}")
         yield cursor.events
         if not cursor.is_up_to_date:
             continue
