@@ -147,7 +147,7 @@ def test_an_interrupted_copy_resumes(stock, sqlite_url, small_commits):
         assert delta_chat(db.saver()).get_state(config("long")).values["messages"] == said
 
 
-@pytest.mark.parametrize("damage", ["x'c1'", "x'93'", "x'01'", "NULL", "substr(checkpoint, 1, 200)"])
+@pytest.mark.parametrize("damage", ["x'c1'", "x'01'", "NULL", "substr(checkpoint, 1, 200)", "CAST(x'ff' AS TEXT)"])
 def test_a_damaged_thread_is_named_and_leaves_nothing(stock_file, sqlite_url, small_commits, caplog, damage):
     with stock_saver(stock_file) as saver:
         for thread in "abc":
@@ -172,7 +172,11 @@ def test_nothing_that_the_data_names_is_run_or_flattened(stock_file, sqlite_url,
             return os.mkdir, (str(trap),)
 
     with stock_saver(stock_file, PLAIN) as saver:
-        put(saver, "packed", {"call": call, "messages": [absent, HumanMessage("hi", id="1")]})
+        put(
+            saver,
+            "packed",
+            {"call": call, "unknown": ormsgpack.Ext(99, b"\xc1"), "messages": [absent, HumanMessage("hi", id="1")]},
+        )
         put(saver, "pickled", {"trap": Trap()})
     assert threadkeep.copy(stock_file, sqlite_url).copied == 2
     assert threadkeep.copy(sqlite_url, back, format="langgraph").copied == 2

@@ -41,3 +41,22 @@ def test_a_users_scope_sends_and_replaces_only_that_users_threads(db, other):
         report = threadkeep.copy(source.for_user("ada"), db.for_user("ada"))
         assert (report.threads, list(report.failed)) == (2, ["taken"])
         assert contents(db.saver()) == kept | contents(source.saver(), "a")
+
+
+def test_streams_come_along_and_keep_their_owners(db, other):
+    def events(scope, name):
+        return [event.data for event in scope.stream(name).read()]
+
+    with threadkeep.open(other) as source:
+        source.stream("jobs").append("a", producer="worker", seq=0)
+        source.for_user("ada").stream("jobs").extend(["b"] * 300)
+        assert [threadkeep.copy(other, db).streams for _ in range(2)] == [2, 0]
+        assert (events(db, "jobs"), events(db.for_user("ada"), "jobs")) == (["a"], ["b"] * 300)
+        assert db.stream("jobs").append("a", producer="worker", seq=0) == 1
+        source.stream("jobs").append("c")
+        assert threadkeep.copy(other, db).streams == 1
+        db.stream("jobs").append("here")
+        assert threadkeep.copy(other, db).failed == {}
+        source.stream("jobs").append("there")
+        assert list(threadkeep.copy(other, db).failed) == ["stream jobs"]
+        assert events(db, "jobs") == ["a", "c", "here"]

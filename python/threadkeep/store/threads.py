@@ -225,7 +225,7 @@ def dump_thread(tx: Transaction, thread: str) -> Dump | None:
 def restore_thread(tx: Transaction, thread: str, dump: Dump) -> None:
     """Makes `thread` from a dump. One that exists already is a `Conflict`, unless it is that very state."""
     rows = {
-        table: [_restored_row(tx, table, thread, row) for row in dump.get(table.name, ())]
+        table: [restored_row(tx, table, thread, row) for row in dump.get(table.name, ())]
         for table in TABLES.values()
         if table.dumped
     }
@@ -245,7 +245,7 @@ def restore_thread(tx: Transaction, thread: str, dump: Dump) -> None:
         tx.insert(table, of_table)
 
 
-def _restored_row(tx: Transaction, table: Table, thread: str, dumped: dict[str, Any]) -> Row:
+def restored_row(tx: Transaction, table: Table, thread: str, dumped: dict[str, Any]) -> Row:
     """A dump may come from anywhere, so it chooses neither its owner nor the types of its values."""
     row = dumped | {"thread": thread} | ({"owner": tx.tenant.user} if tx.tenant.user else {})
     for column, kind in table.types.items():

@@ -57,7 +57,7 @@ def copy(
         import logging
 
         for name, reason in tally.report.failed.items():
-            logging.getLogger("threadkeep").warning("the thread %r was not copied: %s", name, reason)
+            logging.getLogger("threadkeep").warning("%r was not copied: %s", name, reason)
     return tally.report
 
 
@@ -91,6 +91,8 @@ def _run(
 
         Outbound(*source, end.stock(), serde, tally).run(names)
     else:
-        native.copy_threads(source, end.native(), names, tally)
-    tally.report.threads = tally.report.done  # a live source may have gained some
+        native.copy_threads(source, dest := end.native(), names, tally)
+        if chosen is None:
+            native.copy_streams(source, dest, tally)
+            native.copy_scopes(source, dest, tally)
     tally.show()

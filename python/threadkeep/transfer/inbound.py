@@ -246,10 +246,12 @@ class _Import:
         self._has_changed = self._has_changed or bool(self._captured)
         self._captured, self._checkpoints, self._writes = [], 0, 0
         if self._is_read:
+            self.thread.derived.clear()  # they point back at it, and would keep it until the garbage collector came
             tally.finish(changed=self._has_changed)
         elif not self._weight_limit:  # one state of the thread must fit, however large it is
             self._weight_limit = THREAD_BYTES + self.thread.weight
         elif self.thread.weight > self._weight_limit:
+            self.thread.derived.clear()
             self.thread, self._weight_limit = self._open(self.thread.name), 0
 
     def abandon(self) -> None:

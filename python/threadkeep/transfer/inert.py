@@ -28,6 +28,12 @@ MEMO_BYTES = 32 << 20
 MEMO_ENTRY_BYTES = 1024
 
 _PACK = ormsgpack.OPT_NON_STR_KEYS | ormsgpack.OPT_PASSTHROUGH_DATACLASS | ormsgpack.OPT_REPLACE_SURROGATES
+_LOOKED_INTO = (
+    jsonplus.EXT_CONSTRUCTOR_POS_ARGS,
+    jsonplus.EXT_CONSTRUCTOR_KW_ARGS,
+    jsonplus.EXT_PYDANTIC_V1,
+    jsonplus.EXT_PYDANTIC_V2,
+)
 _MESSAGES = {shape[:2]: number for number, shape in enumerate(MESSAGE_SHAPES)}
 _OVERWRITE, _SEND = ([*shape[:2]] for shape in WRAPPER_SHAPES[1:])
 
@@ -99,7 +105,11 @@ class InertSerializer:
 
     def _object(self, code: int, data: bytes) -> Any:
         opaques, key, kind = self._opaques, 0, 0
-        match code, self._unpack(data):
+        try:
+            payload = self._unpack(data) if code in _LOOKED_INTO else None
+        except ormsgpack.MsgpackDecodeError:  # the default serializer does not fail on it either
+            payload = None
+        match code, payload:
             case jsonplus.EXT_CONSTRUCTOR_POS_ARGS, [*name, [node, arg, *timeout]] if name == _SEND:
                 return Send(arg, node, *timeout)
             case jsonplus.EXT_CONSTRUCTOR_KW_ARGS, [*name, {"value": value}] if name == _OVERWRITE:

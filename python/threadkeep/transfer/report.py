@@ -36,7 +36,8 @@ class CopyReport:
 
     @property
     def done(self) -> int:
-        return self.copied + self.unchanged + len(self.skipped) + len(self.failed)
+        """How many of the threads have been dealt with."""
+        return min(self.threads, self.copied + self.unchanged + len(self.skipped) + len(self.failed))
 
 
 class Tally:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from threadkeep.errors import Forbidden, NotFound, StorageError, ThreadkeepError, WrongFormat
+from threadkeep.errors import Damaged, Forbidden, NotFound, StorageError, ThreadkeepError, WrongFormat
 from threadkeep.store.local import Driver
 from threadkeep.store.sql import Call, Operation, Tenant, Transaction
 from threadkeep.store.sqlite import file
@@ -77,7 +77,9 @@ class ReadOnlyFile:
         return self._connection
 
     def _explain(self, error: sqlite3.Error) -> ThreadkeepError:
-        code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
+        if not hasattr(error, "sqlite_errorcode"):  # from Python, which found text that is not UTF-8
+            return Damaged(f"{self.path} is damaged: {error}")
+        code = error.sqlite_errorcode & 0xFF
         if code == sqlite3.SQLITE_NOTADB:
             return WrongFormat(f"{self.path} is not a SQLite database")
         if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN):
