@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 from threadkeep.aio import AsyncDatabase, AsyncScope
 from threadkeep.errors import Forbidden, InvalidInput
 from threadkeep.history import DEFAULT_CACHE_BYTES, History
-from threadkeep.history.serializers import codec_for
+from threadkeep.history.serializers import codec_for, restricted
 from threadkeep.limits import checked_name
 from threadkeep.sessions.rows import open_row
 from threadkeep.sessions.session import Session
@@ -29,7 +29,7 @@ class Engine:
 
     def __init__(self, store: Store, serde: SerializerProtocol | None, cache_bytes: int) -> None:
         self.store, self.serde = store, serde
-        self.codec = codec_for(serde)
+        self.codec = codec_for(restricted(serde) or serde)  # only a saver revives whatever a thread names
         self.seal = self.codec.seal
         self.history = History(store, cache_bytes)
         self.workers = Workers()

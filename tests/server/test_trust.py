@@ -116,6 +116,12 @@ def test_a_serializer_without_an_allowlist_must_be_told_to_trust(local, runner):
     assert get(local.saver(serde=Pickling(), trust=True)) == Point(1)
 
 
+@pytest.mark.parametrize("serde", [JsonPlusSerializer(), encrypting(JsonPlusSerializer()), Subclassed()])
+def test_all_but_the_saver_is_always_wary(sqlite_url, connect, serde):
+    codec = connect(sqlite_url, serde=serde)._engine.codec
+    assert codec.loads(*JsonPlusSerializer().dumps_typed(Point(1))) == BLOCKED
+
+
 def test_a_conversation_goes_on_elsewhere(local, runner):
     say(chat(runner.saver()), "a")
     assert say(chat(local.saver()), "b") == ["a", "re a", "b", "re b"]

@@ -1,5 +1,7 @@
 """Choosing how to store values, given the user's serializer."""
 
+import copy
+from collections.abc import Collection
 from typing import Any
 
 from threadkeep.history.codec import NO_CLASSES, Classes, Codec, Serializer
@@ -11,8 +13,35 @@ _DEFAULT = "langgraph.checkpoint.serde.jsonplus.JsonPlusSerializer"
 _ENCRYPTING = "langgraph.checkpoint.serde.encrypted.EncryptedSerializer"
 
 
+def _base(serializer: object, name: str) -> Any:
+    return next((cls for cls in type(serializer).__mro__ if f"{cls.__module__}.{cls.__qualname__}" == name), None)
+
+
 def _is(serializer: object, name: str) -> bool:
-    return f"{type(serializer).__module__}.{type(serializer).__qualname__}" == name
+    return _base(serializer, name) is type(serializer)
+
+
+def restricted(serializer: Any, allowed: Collection[tuple[str, ...]] = ()) -> Any:
+    """A copy that loads no pickle, and only the classes that LangGraph, its owner or `allowed` list.
+
+    `None` if it is not of a kind that has an allowlist.
+    """
+    if _base(serializer, _ENCRYPTING):
+        if (inner := restricted(serializer.serde, allowed)) is None:
+            return None
+        settings = {"serde": inner}
+    elif (default := _base(serializer, _DEFAULT)) and not serializer._custom_unpack_ext_hook:
+        json_modules, msgpack_modules = serializer._allowed_json_modules, serializer._allowed_msgpack_modules
+        strict = default(
+            allowed_json_modules=None if json_modules is True else json_modules,
+            allowed_msgpack_modules=None if msgpack_modules is True else msgpack_modules,
+        )
+        settings = vars(strict.with_msgpack_allowlist(allowed))
+    else:
+        return None
+    clone = copy.copy(serializer)  # a subclass keeps its own methods and settings
+    vars(clone).update(settings)
+    return clone
 
 
 def unwrap(serializer: Any) -> tuple[Serializer | None, Seal]:

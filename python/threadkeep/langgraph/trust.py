@@ -4,16 +4,14 @@ The default serializer calls whatever its data names. Such a thread is therefore
 LangGraph's strict allowlist, plus the classes that the reader has listed, and never through pickle.
 """
 
-import copy
 from collections.abc import Collection
 from functools import cached_property
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
-from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
-from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from threadkeep.errors import Forbidden
 from threadkeep.history.codec import Codec
+from threadkeep.history.serializers import restricted
 from threadkeep.langgraph.classes import codec_of
 
 Allowlist = Collection[tuple[str, ...]]
@@ -31,24 +29,9 @@ class Codecs:
 
     @cached_property
     def _wary(self) -> Codec:
-        return codec_of(_restricted(self.serde, self.allowed))
-
-
-def _restricted(serde: SerializerProtocol, allowed: Allowlist) -> SerializerProtocol:
-    if isinstance(serde, EncryptedSerializer):
-        encrypting = copy.copy(serde)
-        encrypting.serde = _restricted(serde.serde, allowed)
-        return encrypting
-    if not isinstance(serde, JsonPlusSerializer) or serde._custom_unpack_ext_hook:
-        raise Forbidden(
-            f"this thread was imported or written over HTTP by somebody else, and this {type(serde).__name__}"
-            " cannot be held to an allowlist: pass trust=True to the saver if it may load whatever they wrote"
-        )
-    json_modules, msgpack_modules = serde._allowed_json_modules, serde._allowed_msgpack_modules
-    strict = JsonPlusSerializer(
-        allowed_json_modules=None if json_modules is True else json_modules,
-        allowed_msgpack_modules=None if msgpack_modules is True else msgpack_modules,
-    )
-    restricted = copy.copy(serde)  # a subclass keeps its own methods and settings
-    vars(restricted).update(vars(strict.with_msgpack_allowlist(allowed)))
-    return restricted
+        if (strict := restricted(self.serde, self.allowed)) is None:
+            raise Forbidden(
+                f"this thread was imported or written over HTTP by somebody else, and this {type(self.serde).__name__}"
+                " cannot be held to an allowlist: pass trust=True to the saver if it may load whatever they wrote"
+            )
+        return codec_of(strict)
