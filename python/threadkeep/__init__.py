@@ -27,7 +27,9 @@ from threadkeep.errors import (
 )
 from threadkeep.sessions.aio import AsyncSession
 from threadkeep.sessions.reading import Message, Messages
+from threadkeep.sessions.search import Hit, Hits
 from threadkeep.sessions.session import Session
+from threadkeep.sessions.usage import Usage
 from threadkeep.streams import AsyncStream, Emitter, Event, EventPage, Stream, StreamInfo
 from threadkeep.tokens import Token, Tokens
 from threadkeep.transfer import CopyReport, copy
@@ -50,6 +52,8 @@ __all__ = [
     "Fenced",
     "Forbidden",
     "Gone",
+    "Hit",
+    "Hits",
     "InvalidInput",
     "Message",
     "Messages",
@@ -69,6 +73,7 @@ __all__ = [
     "TooLarge",
     "Undelivered",
     "Unserializable",
+    "Usage",
     "WrongFormat",
     "cap_carry",
     "copy",

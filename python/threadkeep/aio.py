@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import os
+from datetime import date
 from types import TracebackType
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self, overload
 
 from threadkeep.sessions.aio import AsyncSession
+from threadkeep.sessions.search import Hit, Hits
+from threadkeep.sessions.usage import Usage, add_up
+from threadkeep.store.usage import Grouping
 
 if TYPE_CHECKING:
     from threadkeep.database import Scope
@@ -22,6 +26,25 @@ class AsyncScope:
     async def session(self, id: object = None, create: bool = False) -> AsyncSession:
         """As `Scope.session`."""
         return AsyncSession(await self._engine.workers.run(self._scope.session, id, create))
+
+    async def search(self, text: str, *, limit: int | None = 20, session: object = None) -> Hits[AsyncSession]:
+        """As `Scope.search`."""
+        hits = await self._engine.workers.run(self._scope.search, text, limit=limit, session=session)
+        return Hits([Hit(hit.session.aio, hit.message, hit.snippet) for hit in hits], hits.skipped)
+
+    @overload
+    async def usage(self, by: None = None, *, since: date | None = None, until: date | None = None) -> Usage: ...
+
+    @overload
+    async def usage(
+        self, by: Grouping, *, since: date | None = None, until: date | None = None
+    ) -> dict[Any, Usage]: ...
+
+    async def usage(
+        self, by: Grouping | None = None, *, since: date | None = None, until: date | None = None
+    ) -> Usage | dict[Any, Usage]:
+        """As `Scope.usage`."""
+        return await self._engine.workers.run(add_up, self._scope, None, by, since, until)
 
     def for_user(self, user: str) -> AsyncScope:
         """The scope of one user, to whom everybody else's threads are `NotFound`."""

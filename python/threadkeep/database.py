@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+from datetime import date
 from types import TracebackType
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self, overload
 
 from threadkeep.aio import AsyncDatabase, AsyncScope
 from threadkeep.errors import Forbidden, InvalidInput
@@ -12,8 +13,11 @@ from threadkeep.history import DEFAULT_CACHE_BYTES, History
 from threadkeep.history.serializers import codec_for, restricted
 from threadkeep.limits import checked_name
 from threadkeep.sessions.rows import open_row
+from threadkeep.sessions.search import Hits, find
 from threadkeep.sessions.session import Session
+from threadkeep.sessions.usage import Usage, add_up
 from threadkeep.store import Store, Tenant, connect
+from threadkeep.store.usage import Grouping
 from threadkeep.streams import Stream, Streams
 from threadkeep.tokens import Tokens
 from threadkeep.workers import Workers
@@ -22,6 +26,7 @@ if TYPE_CHECKING:
     from langgraph.checkpoint.serde.base import SerializerProtocol
 
     from threadkeep.langgraph import ThreadkeepSaver
+    from threadkeep.langgraph.meter import Meter
 
 
 class Engine:
@@ -60,11 +65,20 @@ class Scope:
         keep: int | None = None,
         transcript: bool = True,
         trust: bool = False,
+        carry_limit: int | None = None,
     ) -> ThreadkeepSaver:
         """A LangGraph checkpointer on this scope."""
         from threadkeep.langgraph import ThreadkeepSaver
 
-        return ThreadkeepSaver(self, serde=serde, keep=keep, transcript=transcript, trust=trust)
+        return ThreadkeepSaver(
+            self, serde=serde, keep=keep, transcript=transcript, trust=trust, carry_limit=carry_limit
+        )
+
+    def meter(self) -> Meter:
+        """A LangChain callback that counts every model call of a run, those of summaries and subagents too."""
+        from threadkeep.langgraph.meter import Meter
+
+        return Meter(self)
 
     def session(self, id: object = None, create: bool = False) -> Session:
         """The session with this id, made first if it is missing and `create` is true.
@@ -72,6 +86,22 @@ class Scope:
         Without an id it is the latest session, or a new one if there is none or `create` is true.
         """
         return Session(self, open_row(self, id, create))
+
+    def search(self, text: str, *, limit: int | None = 20, session: object = None) -> Hits[Session]:
+        """The messages that hold every word of `text`, newest session first. `session` is the id of the only one."""
+        return find(self, text, limit, session)
+
+    @overload
+    def usage(self, by: None = None, *, since: date | None = None, until: date | None = None) -> Usage: ...
+
+    @overload
+    def usage(self, by: Grouping, *, since: date | None = None, until: date | None = None) -> dict[Any, Usage]: ...
+
+    def usage(
+        self, by: Grouping | None = None, *, since: date | None = None, until: date | None = None
+    ) -> Usage | dict[Any, Usage]:
+        """The tokens that model calls have used, in all or by "session", "model" or "day"."""
+        return add_up(self, None, by, since, until)
 
     def for_user(self, user: str) -> Scope:
         """The scope of one user, to whom everybody else's threads are `NotFound`."""

@@ -41,6 +41,15 @@ impl Numbers {
         self.0.shared(&other.0)
     }
 
+    /// Where a number first stands, if it is here.
+    fn position(&self, number: Number) -> Option<u64> {
+        let mut passed = 0;
+        self.0.ranges().find_map(|run| {
+            passed += run.end - run.start;
+            run.contains(&number).then(|| passed - (run.end - number))
+        })
+    }
+
     fn tolist(&self) -> Vec<Number> {
         self.0.iter().collect()
     }

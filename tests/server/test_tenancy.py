@@ -36,7 +36,9 @@ def use_everything(scope):
     saver.get_tuple(config("copy"))
     saver.prune(["copy"])
     saver.delete_thread("copy")
-    scope.session("plain", create=True).append({"role": "user", "content": "secret"})
+    scope.session("plain", create=True).append({"role": "user", "content": "secret"}, usage={"input_tokens": 1})
+    scope.search("secret")
+    scope.usage("session")
 
 
 def recorded(db, monkeypatch):
@@ -199,6 +201,7 @@ def test_the_trial_finds_a_missing_guard(trial, monkeypatch):
 
 def test_a_read_only_token_changes_nothing(trial, direct_url, http_host):
     secret = trial.full.tokens.create(read_only=True).secret
+    trial.full.search("secret")  # or the server would bring the index up to date
     before = contents(trial.full)
     with http_host.serving(direct_url) as url, threadkeep.open(url, token=secret) as reader:
         for name in itertools.chain(PROCEDURES, OPERATIONS):

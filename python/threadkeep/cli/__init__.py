@@ -10,8 +10,10 @@ COMMANDS: dict[str, str] = {
     "copy": "threadkeep.cli.copy",
     "streams": "threadkeep.cli.streams",
     "tail": "threadkeep.cli.tail",
+    "search": "threadkeep.cli.search",
     "serve": "threadkeep.cli.serve",
     "token": "threadkeep.cli.token",
+    "usage": "threadkeep.cli.usage",
 }
 """Each command's name and module. A module is imported only when its command is wanted."""
 

@@ -60,6 +60,11 @@ class Codec:
         if serializer is not None:
             self._dialect = classes.dialect(self._dump_nested, load=self.load, reload=self._reload)
 
+    @property
+    def seals(self) -> bool:
+        """Whether the threads that it writes are sealed."""
+        return self.hides_values or self.seal.cipher is not None
+
     def capture(self, thread: Thread, values: Sequence[Any]) -> _core.Snapshot:
         return thread.mirror.capture(self._dialect, values)
 

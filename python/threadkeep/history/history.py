@@ -13,7 +13,7 @@ from threadkeep.history.queue import Request
 from threadkeep.history.seal import Seal
 from threadkeep.history.thread import Moved, Thread
 from threadkeep.limits import checked_name
-from threadkeep.store import Store, Tenant, threads
+from threadkeep.store import Store, Tenant, threads, usage
 from threadkeep.workers import Batcher, Job
 
 R = TypeVar("R")
@@ -80,6 +80,7 @@ class History(ForkAware):
         """False if there is no such source."""
         dump = self.store.run(tenant, threads.dump_thread, source)
         if dump is not None:
+            del dump[usage.LEDGER.name]  # the source has paid for these calls
             self.store.run(tenant, threads.restore_thread, target, dump)
         return dump is not None
 

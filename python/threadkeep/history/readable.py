@@ -42,7 +42,7 @@ class Readable(NamedTuple):
 def read_message(stored: Any, load: Load | None = None) -> Readable:
     """Reads a value rebuilt with `INERT`. `load` is the user's own serializer, for a sealed thread."""
     kind = identify(stored)[1]
-    fields = _opened(stored, load)
+    fields = opened(stored, load)
     if not fields:
         fields = {"role": _ROLES.get(kind, "user" if kind == Kind.SUMMARY else "unknown"), "content": UNREADABLE}
     blocks = blocks_of(fields.get("content"))
@@ -141,7 +141,7 @@ def _answers(fields: dict[str, Any], blocks: list[dict[str, Any]]) -> list[str]:
     return [str(block.get("tool_use_id")) for block in blocks if block.get("type") == "tool_result"]
 
 
-def _opened(stored: Any, load: Load | None) -> dict[str, Any]:
+def opened(stored: Any, load: Load | None) -> dict[str, Any]:
     if type(stored) is not Opaque:
         return fields_of(stored)
     try:

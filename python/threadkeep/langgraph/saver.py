@@ -27,12 +27,12 @@ from threadkeep import database
 from threadkeep.errors import InvalidInput
 from threadkeep.history import DEFAULT_CACHE_BYTES, Draft, Thread, pruning
 from threadkeep.history.codec import Codec
+from threadkeep.langgraph import carry, reading, strands
 from threadkeep.langgraph import metadata as stored_metadata
-from threadkeep.langgraph import reading, strands
 from threadkeep.langgraph.trust import Allowlist, Codecs
 from threadkeep.langgraph.writing import CapturedCheckpoint, CapturedWrites, run_key
 from threadkeep.limits import checked_name
-from threadkeep.store import threads
+from threadkeep.store import search, threads
 from threadkeep.store.sql import now_us
 
 if TYPE_CHECKING:
@@ -58,6 +58,7 @@ class ThreadkeepSaver(BaseCheckpointSaver[str]):
     `keep` prunes each namespace to about that many checkpoints as it goes. `transcript=False` stops
     it from keeping the messages that leave the conversation. `trust=True` lets the serializer load
     whatever a thread names, even one that was imported or that somebody else wrote over HTTP.
+    `carry_limit` caps the `turn_carry` of each summary that is stored, as `cap_carry` does.
     """
 
     def __init__(
@@ -68,13 +69,16 @@ class ThreadkeepSaver(BaseCheckpointSaver[str]):
         keep: int | None = None,
         transcript: bool = True,
         trust: bool = False,
+        carry_limit: int | None = None,
     ) -> None:
         if not isinstance(scope, database.Scope):
             raise InvalidInput("a ThreadkeepSaver is made by `threadkeep.open(path).saver()` or `from_conn_string`")
         if keep is not None and (type(keep) is not int or keep < 1):
             raise InvalidInput(f"keep must be a positive number of checkpoints or None, not {keep!r}")
+        if carry_limit is not None and (type(carry_limit) is not int or carry_limit < 0):
+            raise InvalidInput(f"carry_limit must be a number of characters or None, not {carry_limit!r}")
         super().__init__(serde=serde or scope._engine.serde)
-        self.scope, self.keep, self.transcript = scope, keep, transcript
+        self.scope, self.keep, self.transcript, self.carry_limit = scope, keep, transcript, carry_limit
         self._tenant, self._history, self._workers = scope._tenant, scope._engine.history, scope._engine.workers
         self._owned: Database | None = None
         self._codecs_made = Codecs(self.serde, trust=trust)
@@ -89,12 +93,13 @@ class ThreadkeepSaver(BaseCheckpointSaver[str]):
         keep: int | None = None,
         transcript: bool = True,
         trust: bool = False,
+        carry_limit: int | None = None,
         cache_bytes: int = DEFAULT_CACHE_BYTES,
     ) -> Self:
         """A saver on a database of its own, which `with`, `async with` or `close` closes."""
         db = database.open(conn_string, token=token, serde=serde, cache_bytes=cache_bytes)
         try:
-            saver = cls(db, keep=keep, transcript=transcript, trust=trust)
+            saver = cls(db, keep=keep, transcript=transcript, trust=trust, carry_limit=carry_limit)
         except BaseException:
             db.close()
             raise
@@ -223,6 +228,8 @@ class ThreadkeepSaver(BaseCheckpointSaver[str]):
     ) -> Change:
         codec, thread, ns = self._locate(config)
         merged = stored_metadata.with_config(config, metadata)
+        if self.carry_limit is not None:
+            checkpoint = {**checkpoint, "channel_values": carry.capped(checkpoint["channel_values"], self.carry_limit)}
         captured = CapturedCheckpoint(codec, thread, ns, get_checkpoint_id(config), checkpoint, merged, versions)
         time_ms = now_us() // 1000
 
@@ -240,6 +247,8 @@ class ThreadkeepSaver(BaseCheckpointSaver[str]):
     ) -> Change:
         codec, thread, ns = self._locate(config)
         place = (ns, str(config["configurable"]["checkpoint_id"]), str(task_id), task_path)
+        if self.carry_limit is not None:
+            writes = carry.capped(tuple(writes), self.carry_limit)
         captured = CapturedWrites(codec, thread, place, run_key(_setting(config, "run_id")), tuple(writes))
 
         def change(draft: Draft) -> None:
@@ -284,6 +293,8 @@ class ThreadkeepSaver(BaseCheckpointSaver[str]):
         runs = {run_key(name) for name in _names(run_ids)} - {0}
         names = self._history.store.run(self._tenant, threads.find_runs, [*runs])
         self._shrink(names, partial(pruning.remove_runs, runs=runs))
+        if names:
+            self._history.store.run(self._tenant, search.unindex, names)
 
     def _shrink(self, names: Sequence[str], change: Callable[[Draft], None]) -> None:
         for name in names:

@@ -8,7 +8,7 @@ from langgraph.checkpoint.serde.types import _DeltaSnapshot, _TranscriptRef, _Tr
 
 from threadkeep._core import Each
 from threadkeep.errors import NotFound
-from threadkeep.history import Draft, Thread
+from threadkeep.history import Draft, Thread, ledger
 from threadkeep.history.checkpoints import add_checkpoint, add_writes, prime
 from threadkeep.history.codec import Codec
 from threadkeep.history.entries import ROOT, Checkpoint, Writes, key_of
@@ -16,6 +16,7 @@ from threadkeep.history.messages import MESSAGES
 from threadkeep.langgraph import metadata as stored_metadata
 from threadkeep.langgraph import strands
 from threadkeep.limits import checked_name
+from threadkeep.store.sql import now_us
 
 OVERWRITE = "__overwrite__"
 
@@ -47,6 +48,7 @@ class CapturedCheckpoint:
         if MESSAGES in values:
             values[MESSAGES] = _marked(values[MESSAGES])
         self._names, self._values = list(values), codec.capture(thread, list(values.values()))
+        self._load = codec.load if codec.hides_values else None
         self._versioned = set(versioned) if self._strands else ()
         versions = checkpoint.get("channel_versions", ())
         self._needs_ancestors = any(channel in versions and channel not in values for channel in deltas)
@@ -72,10 +74,13 @@ class CapturedCheckpoint:
     def store(self, draft: Draft, time_ms: int, *, transcribe: bool = True) -> None:
         entry = self.entry
         prime(draft.thread, entry.ns)
+        since = draft.thread.mirror.next_numbers
         if self._strands:
             strands.store(draft, entry, self._strands, self._versioned)
         channels = dict(zip(self._names, self._values.encode(in_subgraph=entry.ns != ROOT), strict=True))
+        ledger.charge_new_messages(draft, since, time_ms, self._load)
         add_checkpoint(draft, entry._replace(channels=channels), time_ms, transcribe=transcribe)
+        ledger.charge_new_cards(draft, since, self._load)
 
 
 def _marked(value: Any) -> Any:
@@ -96,6 +101,7 @@ class CapturedWrites:
     ) -> None:
         """`place` is the namespace, the checkpoint's id, the task's id and its path."""
         self._place, self._run = place, run
+        self._load = codec.load if codec.hides_values else None
         self._channels = [channel for channel, _ in writes]
         self._positions = positions or [WRITES_IDX_MAP.get(channel, n) for n, channel in enumerate(self._channels)]
         values = [codec.dump(value) if isinstance(value, bytearray) else value for _, value in writes]
@@ -111,10 +117,12 @@ class CapturedWrites:
                     values.append(Each(messages))
         self._values = codec.capture(thread, values)
 
-    def store(self, draft: Draft) -> None:
+    def store(self, draft: Draft, time_ms: int | None = None) -> None:
         ns = self._place[0]
         prime(draft.thread, ns)
+        since = draft.thread.mirror.next_numbers
         encoded = self._values.encode(in_subgraph=ns != ROOT)
+        ledger.charge_new_messages(draft, since, time_ms or now_us() // 1000, self._load)
         rows = [
             (position, channel, encoded[row], (listed := self._listed.get(row)) and (encoded[listed[0]], listed[1]))
             for row, (position, channel) in enumerate(zip(self._positions, self._channels, strict=True))

@@ -15,7 +15,8 @@ from threadkeep.limits import checked_name
 from threadkeep.server import arguments, failures
 from threadkeep.server.access import OWN_TOKEN, Access, Grant
 from threadkeep.server.bodies import read_body, unpack_body
-from threadkeep.store import Tenant, Write, threads, tokens
+from threadkeep.sessions.search import catch_up
+from threadkeep.store import Tenant, Write, search, threads, tokens
 from threadkeep.store.remote import wire
 from threadkeep.store.sql import Operation, Transaction
 from threadkeep.workers import Batcher, Job
@@ -64,6 +65,8 @@ class Backend:
         _check_allowed(grant, operation)
         if operation.writes and (written := arguments.threads_in(given)):
             operation = _marking(operation, written, grant.token_id)
+        if grant.read_only and operation is search.read_spans:  # its holder cannot index them, so the server does
+            given["threads"] = [*catch_up(self._store, _tenant(grant, claimed), given["threads"])]
         return wire.pack(self._store.run(_tenant(grant, claimed), operation, **given))
 
     async def _commit(self, grant: Grant, body: bytes) -> bytes:

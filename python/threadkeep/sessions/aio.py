@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from datetime import datetime
-from typing import Any
+from datetime import date, datetime
+from typing import Any, overload
 
 from threadkeep.sessions.appending import Append, append_to_graph
 from threadkeep.sessions.incoming import plain_messages
 from threadkeep.sessions.session import Session
+from threadkeep.sessions.usage import Usage, add_up
+from threadkeep.store.usage import Grouping
 from threadkeep.twins import twin
 
 
@@ -44,6 +46,7 @@ class AsyncSession:
 
     refresh = twin(Session.refresh)
     messages = twin(Session.messages)
+    record_usage = twin(Session.record_usage)
 
     async def append(
         self,
@@ -58,3 +61,17 @@ class AsyncSession:
         append = Append(self._blocking, plain, usage=usage)
         ids = await self._blocking._awrite(append.store)
         return await self._engine.workers.run(append_to_graph, append) if ids is None else ids
+
+    @overload
+    async def usage(self, by: None = None, *, since: date | None = None, until: date | None = None) -> Usage: ...
+
+    @overload
+    async def usage(
+        self, by: Grouping, *, since: date | None = None, until: date | None = None
+    ) -> dict[Any, Usage]: ...
+
+    async def usage(
+        self, by: Grouping | None = None, *, since: date | None = None, until: date | None = None
+    ) -> Usage | dict[Any, Usage]:
+        """As `Session.usage`."""
+        return await self._engine.workers.run(add_up, self._blocking._scope, self.id, by, since, until)

@@ -10,6 +10,7 @@ from threadkeep.errors import Conflict
 from threadkeep.history import Draft
 from threadkeep.history.transcript import Origin, Transcript, message_id
 from threadkeep.sessions import head
+from threadkeep.sessions.usage import AppendedCharges
 from threadkeep.store import Call
 from threadkeep.store.sql import now_us
 
@@ -27,6 +28,8 @@ class Append:
         self.thread = session._thread()
         self.calls: list[Call] = []  # procedures that commit with the messages
         self.origin = Origin(os.urandom(8).hex(), now_us() // 1000)
+        self._charges = AppendedCharges(session, messages if by_id else [], usage, self.origin.time_ms)
+        self.calls += self._charges.calls
         self._by_id, self._ids = by_id, [message.get("id") for message in messages]
         self._snapshot = session._engine.codec.capture(self.thread, [Each(messages)])
 
@@ -36,6 +39,7 @@ class Append:
         if head.has_graph(thread):
             return None
         transcript = Transcript.at(thread, head.current(thread).lists)
+        self._charges.store(draft)
         keys = transcript.add(thread.numbers(self._snapshot.encode()[0]), self.origin, by_id=self._by_id)
         head.advance(draft, transcript.save())
         ids = [*map(message_id, keys, self._ids)]

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from datetime import datetime
+from datetime import date, datetime
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from threadkeep.errors import Refused
 from threadkeep.history import Draft, Thread
@@ -15,7 +15,9 @@ from threadkeep.sessions.appending import Append, append_to_graph
 from threadkeep.sessions.incoming import plain_messages
 from threadkeep.sessions.reading import Messages
 from threadkeep.sessions.rows import SessionRow, find_row, no_such_session
+from threadkeep.sessions.usage import Usage, add_up, record_usage
 from threadkeep.store.sessions import GONE, require_session
+from threadkeep.store.usage import Grouping
 
 if TYPE_CHECKING:
     from threadkeep.database import Scope
@@ -88,6 +90,22 @@ class Session:
         )
         ids = self._write(append.store)
         return append_to_graph(append) if ids is None else ids
+
+    @overload
+    def usage(self, by: None = None, *, since: date | None = None, until: date | None = None) -> Usage: ...
+
+    @overload
+    def usage(self, by: Grouping, *, since: date | None = None, until: date | None = None) -> dict[Any, Usage]: ...
+
+    def usage(
+        self, by: Grouping | None = None, *, since: date | None = None, until: date | None = None
+    ) -> Usage | dict[Any, Usage]:
+        """The tokens that its model calls have used, in all or by "model" or "day"."""
+        return add_up(self._scope, self.id, by, since, until)
+
+    def record_usage(self, usage: object, *, id: object = None, model: str | None = None) -> None:
+        """Counts a call that leaves no message, such as a summary's. The same `id` never counts twice."""
+        record_usage(self, usage, id, model)
 
     # What the modules behind these methods build on
 

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from threadkeep.errors import Conflict, InvalidInput, NotFound
-from threadkeep.store.sql import TABLES, Must, Procedure, Require, Row, Table, Transaction, operation
+from threadkeep.store.sql import TABLES, Must, Procedure, Require, Row, Table, Transaction, now_us, operation
 
 STALE = "stale"
 NOT_OWNED = "not owned"
@@ -24,6 +24,9 @@ VISIBLE = "(:user = '' OR owner = :user)"
 
 ON_DELETE: list[Callable[[Transaction, str], None]] = []
 """Each erases what a thread has in tables without a `thread` column."""
+
+BEFORE_DELETE: list[Callable[[Transaction, list[str]], None]] = []
+"""The same for what can be found only through the threads' rows, and is cheaper to erase all at once."""
 
 Dump = dict[str, list[dict[str, Any]]]
 """A whole thread without its id: rows by table, each by column."""
@@ -43,14 +46,18 @@ THREADS = Table(
         "sealed": "INTEGER NOT NULL DEFAULT 0",
         "paused": "TEXT NOT NULL DEFAULT ''",  # where it waits for approval, if it does
         "origin": "TEXT NOT NULL DEFAULT ''",
+        "is_indexed": "INTEGER NOT NULL DEFAULT 0",
+        "index_stamp": "INTEGER NOT NULL DEFAULT 0",
     },
     key="thread",
     indexes=[  # most steps rewrite each of these that holds their thread
         "(updated_at, thread)",
         "(owner, updated_at, thread) WHERE owner <> ''",
         "(project, updated_at, thread) WHERE project <> ''",
+        "(sealed, owner, thread) WHERE is_indexed = 0",
     ],
 )
+_INDEX_COLUMNS = ("is_indexed", "index_stamp")  # they speak of this database's search index, so no dump has them
 BLOCKS = Table(
     "blocks",
     {"thread": "TEXT NOT NULL", "number": "INTEGER NOT NULL", "data": "BLOB NOT NULL"},
@@ -64,13 +71,10 @@ check_owner = Procedure(
     {"thread": "TEXT"},
     Require("EXISTS (SELECT 1 FROM tk.threads WHERE thread = :thread AND owner = :user)", NOT_OWNED),
 )
-create_thread = Procedure(
-    "create_thread",
-    {"thread": "TEXT", "owner": "TEXT", "now": "INTEGER"},
-    """INSERT INTO tk.threads (thread, owner, project, created_at, updated_at)
-       VALUES (:thread, CASE WHEN :user = '' THEN :owner ELSE :user END, :project, :now, :now)
-       ON CONFLICT DO NOTHING""",
-)
+CREATE_THREAD = """INSERT INTO tk.threads (thread, owner, project, created_at, updated_at)
+                   VALUES (:thread, CASE WHEN :user = '' THEN :owner ELSE :user END, :project, :now, :now)
+                   ON CONFLICT DO NOTHING"""
+create_thread = Procedure("create_thread", {"thread": "TEXT", "owner": "TEXT", "now": "INTEGER"}, CREATE_THREAD)
 append_block = Procedure(
     "append_block",
     {
@@ -107,6 +111,8 @@ count_messages = Procedure(
     "count_messages",
     {"thread": "TEXT", "messages": "INTEGER", "now": "INTEGER"},
     "UPDATE tk.threads SET messages = :messages, updated_at = :now WHERE thread = :thread",
+    # Apart, so that SQLite writes to the flag's index only when the flag changes.
+    "UPDATE tk.threads SET is_indexed = 0 WHERE thread = :thread AND is_indexed = 1",
 )
 note_run = Procedure(
     "note_run",
@@ -194,13 +200,15 @@ def find_runs(tx: Transaction, runs: list[int]) -> list[str]:
 
 @operation(erases=True)
 def delete_threads(tx: Transaction, threads: list[str]) -> None:
-    for thread in sorted(threads):
-        if find_thread(tx, thread, lock=True):
-            for table in TABLES.values():
-                if table.of_thread:
-                    tx.change(f"DELETE FROM tk.{table.name} WHERE thread = :thread", thread=thread)
-            for erase in ON_DELETE:
-                erase(tx, thread)
+    found = [thread for thread in sorted(threads) if find_thread(tx, thread, lock=True)]
+    for erase in BEFORE_DELETE:
+        erase(tx, found)
+    for table in TABLES.values():
+        if table.of_thread:
+            tx.change(f"DELETE FROM tk.{table.name} WHERE thread IN :threads", threads=found)
+    for thread in found:
+        for erase_rest in ON_DELETE:
+            erase_rest(tx, thread)
 
 
 @operation(erases=True)
@@ -215,7 +223,7 @@ def dump_thread(tx: Transaction, thread: str) -> Dump | None:
     dump: Dump = {}
     for table in TABLES.values():
         if table.dumped:
-            columns = [column for column in table.columns if column != "thread"]
+            columns = [column for column in table.columns if column not in ("thread", *_INDEX_COLUMNS)]
             sql = f"SELECT {', '.join(columns)} FROM tk.{table.name} WHERE thread = :thread ORDER BY {table.key}"
             dump[table.name] = [dict(zip(columns, row, strict=True)) for row in tx.rows(sql, thread=thread)]
     return dump
@@ -248,6 +256,8 @@ def restore_thread(tx: Transaction, thread: str, dump: Dump) -> None:
 def restored_row(tx: Transaction, table: Table, thread: str, dumped: dict[str, Any]) -> Row:
     """A dump may come from anywhere, so it chooses neither its owner nor the types of its values."""
     row = dumped | {"thread": thread} | ({"owner": tx.tenant.user} if tx.tenant.user else {})
+    if table is THREADS:
+        row |= {"is_indexed": 0, "index_stamp": now_us()}
     for column, kind in table.types.items():
         value = row.get(column)
         if not isinstance(value, kind) or (isinstance(value, int) and value.bit_length() > 63):

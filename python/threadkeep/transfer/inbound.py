@@ -117,6 +117,7 @@ class _Import:
         self._blobs: dict[str, tuple[Typed, Any]] = {}
         self._captured: list[tuple[CapturedCheckpoint, int] | CapturedWrites] = []
         self._checkpoints = self._writes = 0
+        self._time_ms: int | None = None  # of the last checkpoint stored, which dates the writes that follow it
 
     def _open(self, name: str) -> Thread:
         """It is kept out of the database's cache, which a copy would only flush."""
@@ -228,9 +229,10 @@ class _Import:
         draft.is_sealed |= self._codec.hides_values
         for captured in self._captured:
             if isinstance(captured, CapturedWrites):
-                captured.store(draft)
+                captured.store(draft, self._time_ms)
             else:
-                captured[0].store(draft, captured[1] // 1000)
+                self._time_ms = captured[1] // 1000
+                captured[0].store(draft, self._time_ms)
                 times += [captured[1]] if captured[0].entry.ns == ROOT else []
         counts = [call for call in draft.calls if call[0] == threads.count_messages.name]
         draft.calls[:] = [call for call in draft.calls if call[0] != threads.count_messages.name] + counts[-1:]
