@@ -18,7 +18,7 @@ import pytest
 import threadkeep
 from tests.server.support import chat, config, say
 from tests.store.support import ask, run
-from threadkeep.store import EVERYONE, Tenant, Write, threads, tokens
+from threadkeep.store import EVERYONE, Tenant, Write, search, threads, tokens
 from threadkeep.store.sql import COLUMN_TYPES, OPERATIONS, PROCEDURES, SETTINGS, TABLES, Operation
 
 ADA = Tenant("ada")
@@ -62,7 +62,7 @@ def recorded(db, monkeypatch):
 
 
 def made_up_row(table):
-    samples = {str: HERS, int: 1, float: 1.0, bytes: HERS.encode()}
+    samples = {str: HERS, int: 1 << 40 if table is search.SPANS else 1, float: 1.0, bytes: HERS.encode()}
     return [ADA.user if column == "owner" else samples[kind] for column, kind in table.types.items()]
 
 
