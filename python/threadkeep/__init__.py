@@ -26,9 +26,11 @@ from threadkeep.errors import (
     WrongFormat,
 )
 from threadkeep.sessions.aio import AsyncSession
+from threadkeep.sessions.listing import Page
 from threadkeep.sessions.reading import Message, Messages
 from threadkeep.sessions.search import Hit, Hits
 from threadkeep.sessions.session import Session
+from threadkeep.sessions.turns import Turn
 from threadkeep.sessions.usage import Usage
 from threadkeep.streams import AsyncStream, Emitter, Event, EventPage, Stream, StreamInfo
 from threadkeep.tokens import Token, Tokens
@@ -59,6 +61,7 @@ __all__ = [
     "Messages",
     "NotFound",
     "OutOfOrder",
+    "Page",
     "Scope",
     "Sealed",
     "Session",
@@ -71,6 +74,7 @@ __all__ = [
     "Token",
     "Tokens",
     "TooLarge",
+    "Turn",
     "Undelivered",
     "Unserializable",
     "Usage",

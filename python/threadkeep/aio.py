@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Awaitable, Mapping
 from datetime import date
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, overload
 
+from threadkeep.sessions import details, listing
 from threadkeep.sessions.aio import AsyncSession
+from threadkeep.sessions.listing import Page
 from threadkeep.sessions.search import Hit, Hits
 from threadkeep.sessions.usage import Usage, add_up
 from threadkeep.store.usage import Grouping
@@ -45,6 +48,21 @@ class AsyncScope:
     ) -> Usage | dict[Any, Usage]:
         """As `Scope.usage`."""
         return await self._engine.workers.run(add_up, self._scope, None, by, since, until)
+    async def sessions(
+        self, limit: int = 50, *, cursor: str | None = None, offset: int = 0, exclude_prefix: str = ""
+    ) -> Page[AsyncSession, Awaitable[int]]:
+        """As `Scope.sessions`. The page's `total` is awaited."""
+        found = await self._engine.workers.run(listing.page, self._scope, limit, cursor, offset, exclude_prefix)
+        return listing.for_async(self._scope, found)
+
+    @property
+    def meta(self) -> Awaitable[dict[str, Any]]:
+        """As `Scope.meta`, awaited."""
+        return self._engine.workers.run(details.scope_meta, self._scope)
+
+    async def update(self, *, meta: Mapping[str, Any]) -> None:
+        """As `Scope.update`."""
+        await self._engine.workers.run(self._scope.update, meta=meta)
 
     def for_user(self, user: str) -> AsyncScope:
         """The scope of one user, to whom everybody else's threads are `NotFound`."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from datetime import date
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, overload
@@ -12,6 +13,8 @@ from threadkeep.errors import Forbidden, InvalidInput
 from threadkeep.history import DEFAULT_CACHE_BYTES, History
 from threadkeep.history.serializers import codec_for, restricted
 from threadkeep.limits import checked_name
+from threadkeep.sessions import details, listing
+from threadkeep.sessions.listing import Page
 from threadkeep.sessions.rows import open_row
 from threadkeep.sessions.search import Hits, find
 from threadkeep.sessions.session import Session
@@ -102,6 +105,20 @@ class Scope:
     ) -> Usage | dict[Any, Usage]:
         """The tokens that model calls have used, in all or by "session", "model" or "day"."""
         return add_up(self, None, by, since, until)
+    def sessions(
+        self, limit: int = 50, *, cursor: str | None = None, offset: int = 0, exclude_prefix: str = ""
+    ) -> Page[Session, int]:
+        """A page of sessions, newest first, without those whose id starts with `exclude_prefix`."""
+        return listing.page(self, limit, cursor, offset, exclude_prefix)
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        """The scope's own metadata, such as a project's list of things to do, as it is now."""
+        return details.scope_meta(self)
+
+    def update(self, *, meta: Mapping[str, Any]) -> None:
+        """Merges `meta` into the scope's. `None` removes a key."""
+        details.update_scope(self, meta)
 
     def for_user(self, user: str) -> Scope:
         """The scope of one user, to whom everybody else's threads are `NotFound`."""

@@ -20,6 +20,19 @@ def check_request_size(size: int, limit: int) -> None:
         raise TooLarge(f"the request is {size:,} bytes long or more; the server's limit is {limit:,}")
 
 
+MAX_META_BYTES = 1 << 20
+"""Of the JSON of one session's, message's or scope's metadata."""
+
+MAX_IMPORT_CHARACTERS = 1 << 29
+"""Of one chat in an imported file. A file may hold any number of chats."""
+
+
+def checked_count(kind: str, count: object) -> int:
+    if type(count) is not int or not 0 <= count < 1 << 62:
+        raise InvalidInput(f"{kind} must be a whole number from 0 up, not {count!r}")
+    return count
+
+
 def checked_name(kind: str, name: object) -> str:
     """`name` as the text that both databases can keep in a key."""
     text = str(name)

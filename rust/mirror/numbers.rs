@@ -50,6 +50,11 @@ impl Numbers {
         })
     }
 
+    /// The `(first, end)` of each run.
+    fn runs(&self) -> Vec<(Number, Number)> {
+        self.0.ranges().map(|range| (range.start, range.end)).collect()
+    }
+
     fn tolist(&self) -> Vec<Number> {
         self.0.iter().collect()
     }

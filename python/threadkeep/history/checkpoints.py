@@ -100,7 +100,7 @@ def add_checkpoint(draft: Draft, checkpoint: Checkpoint, time_ms: int, *, transc
 
 
 def _transcribe(thread: Thread, lists: Lists, checkpoint: Checkpoint, origin: Origin) -> Lists:
-    messages = _messages_of(thread, checkpoint)
+    messages = messages_of(thread, checkpoint)
     if messages is not None:
         transcript = Transcript.at(thread, lists)
         transcript.show(messages, origin)
@@ -114,7 +114,7 @@ def _transcribe(thread: Thread, lists: Lists, checkpoint: Checkpoint, origin: Or
     return lists
 
 
-def _messages_of(thread: Thread, checkpoint: Checkpoint) -> Numbers | None:
+def messages_of(thread: Thread, checkpoint: Checkpoint) -> Numbers | None:
     """The items in its `messages` channel, if it holds them all."""
     if checkpoint.strands and MESSAGES in checkpoint.strands:
         name, length = checkpoint.strands[MESSAGES]

@@ -17,7 +17,9 @@ CARRY_HEADING = "Tool calls already made in this turn, which need not be repeate
 
 _SIGNATURES = ("signature", "encrypted_content", "data")
 _SIGNED_FIELDS = ("thinking_blocks", "reasoning_details")
-_NOT_SENT = {"id", "note", "additional_kwargs", "usage", "annotations", "parsed", CARRY, *THINKING_FIELDS}
+TIME_FIELDS = ("created_at", "timestamp")
+_RECORDS = ("id", "usage", "model", "annotations", "parsed", "meta", "metadata", *TIME_FIELDS)
+_NOT_SENT = {"note", "additional_kwargs", CARRY, *_RECORDS, *THINKING_FIELDS}
 _CALL_BLOCKS = ("tool_use", "tool_call", "function_call")
 
 
@@ -31,6 +33,9 @@ def for_model(message: Readable, *, signed: bool = True) -> dict[str, Any] | Non
         return {"role": "assistant", "content": [fields]} if signed and _is_signed(fields) else None
     if "role" in fields and "type" not in fields:
         sent = {name: value for name, value in fields.items() if name not in _NOT_SENT}
+        sent.setdefault("content", None)
+        if sent["role"] in ("human", "ai"):
+            sent["role"] = message.role
         if fields.get("tool_calls") and not _has_functions(fields["tool_calls"]):
             sent["tool_calls"] = _tool_calls(message)
         elif not fields.get("tool_calls"):

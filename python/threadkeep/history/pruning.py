@@ -51,7 +51,7 @@ def _keep_newest(draft: Draft, keep: int) -> None:
         or ((ns, id) not in page.checkpoints and ns not in finished and id > oldest.get(ns, ""))
         for entry in entries
     ]
-    _rewrite(draft, page, survivors, writes)
+    keep_only(draft, page, survivors, writes)
     draft.thread.unpruned = 0
 
 
@@ -83,9 +83,9 @@ def remove_runs(draft: Draft, runs: Collection[int]) -> None:
     if not roots and head.transcript:  # what earlier runs said outlives their pruned checkpoints
         rest_lists = Lists(*(thread.mirror.write_numbers(thread.numbers(value) - unwanted) for value in head))
         page.add(Record(ROOT, HEAD_RECORD, tuple(rest_lists)))
-    _rewrite(draft, page, survivors, writes)
-    draft.sweep()
+    keep_only(draft, page, survivors, writes)
     announce(draft, head, head_lists(thread))
+    draft.sweep()
     pauses.restate(draft)
     remaining = {checkpoint.run for checkpoint in survivors.values()}
     draft.calls += [drop_run(thread.name, run) for run in runs if run not in remaining]
@@ -97,7 +97,7 @@ def _cards_of(thread: Thread, runs: Collection[int]) -> Numbers:
     return Numbers([number for number, card in cards if card.run in runs])
 
 
-def _rewrite(draft: Draft, page: Page, survivors: dict[Key, Checkpoint], writes: list[Writes]) -> None:
+def keep_only(draft: Draft, page: Page, survivors: dict[Key, Checkpoint], writes: list[Writes]) -> None:
     """Leaves only these, giving each checkpoint whose parent is gone another."""
     deltas: defaultdict[str, set[str]] = defaultdict(set)
     for checkpoint in page.checkpoints.values():

@@ -17,7 +17,7 @@ TEXT_BLOCKS = ("text", "input_text", "output_text", "summary_text", "reasoning_t
 THINKING_BLOCKS = ("thinking", "reasoning", "redacted_thinking", "reasoning_content")
 THINKING_FIELDS = ("thinking", "reasoning_content", "reasoning")
 
-_ROLES = {Kind.SYSTEM: "system", Kind.USER: "user", Kind.ASSISTANT: "assistant", Kind.TOOL: "tool"}
+_ROLES: dict[int, str] = {Kind.SYSTEM: "system", Kind.USER: "user", Kind.ASSISTANT: "assistant", Kind.TOOL: "tool"}
 
 Load = Callable[[Opaque], Any]
 
@@ -109,7 +109,7 @@ def _string(value: Any) -> str:
 
 def _role(fields: dict[str, Any]) -> str:
     named = {name: fields[name] for name in ("role", "type", "content") if name in fields}
-    return _ROLES.get(Kind(identify(named)[1])) or _string(fields.get("role")) or "unknown"
+    return _ROLES.get(identify(named)[1]) or _string(fields.get("role")) or "unknown"
 
 
 def _thinking(fields: dict[str, Any], blocks: list[dict[str, Any]]) -> str:
@@ -131,7 +131,8 @@ def _calls(fields: dict[str, Any], blocks: list[dict[str, Any]]) -> list[ToolCal
 
 def _call(call: dict[str, Any]) -> ToolCall:
     function = call["function"] if isinstance(call.get("function"), dict) else call
-    arguments = next((function[name] for name in ("arguments", "args", "input") if function.get(name) is not None), {})
+    given = [function[name] for name in ("arguments", "args", "input") if function.get(name) is not None]
+    arguments = given[0] if given else {}
     return ToolCall(str(call.get("call_id") or call.get("id") or ""), _string(function.get("name")), as_json(arguments))
 
 

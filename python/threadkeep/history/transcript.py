@@ -15,12 +15,15 @@ from threadkeep.history.codec import INERT
 from threadkeep.history.draft import Draft
 from threadkeep.history.entries import ROOT, key_of
 from threadkeep.history.messages import REMOVE_ALL, Kind, fields_of, identify
-from threadkeep.history.thread import Thread
+from threadkeep.history.thread import NO_NUMBERS, Thread
+from threadkeep.history.titles import automatic_title
+from threadkeep.store.sessions import set_automatic_title
 from threadkeep.store.sql import now_us
 from threadkeep.store.threads import count_messages
 
 HEAD_RECORD = "transcript"
 CARD_BYTES = 350
+TITLE_WITHIN_MESSAGES = 64
 MADE_UP_PREFIX = "tk-"
 _MADE_UP = re.compile(MADE_UP_PREFIX + "([0-9a-f]{16})")
 
@@ -71,10 +74,46 @@ def key_of_id(id: object) -> int:
     return int.from_bytes(bytes.fromhex(made_up[1]), signed=True) if made_up else key_of(id)
 
 
+class Opening(NamedTuple):
+    """The start of a transcript, up to the user's first message, which gives it its title."""
+
+    cards: Numbers
+    message: Numbers  # that message's item, if there is one
+
+    @property
+    def weight(self) -> int:
+        return 0
+
+
+def opening(thread: Thread, entries: Numbers) -> Opening:
+    start = entries.part(0, TITLE_WITHIN_MESSAGES)
+    for length, card in enumerate(read_cards(thread, start), 1):
+        if card.kind == Kind.USER:
+            return Opening(start.part(0, length), Numbers([card.message]))
+    return Opening(start, NO_NUMBERS)
+
+
 def announce(draft: Draft, before: Lists, after: Lists) -> None:
-    """Tells the thread's row that its transcript has changed, if it has."""
-    if after.transcript != before.transcript:
-        draft.calls.append(count_messages(draft.thread.name, len(draft.thread.numbers(after.transcript)), now_us()))
+    """Tells the list of sessions that the thread's transcript has changed, if it has."""
+    if after.transcript == before.transcript:
+        return
+    thread = draft.thread
+    old, new = thread.numbers(before.transcript), thread.numbers(after.transcript)
+    draft.calls.append(count_messages(thread.name, len(new), now_us()))
+    shared, known = old.shared(new), thread.derived.get(Opening)
+    if shared >= TITLE_WITHIN_MESSAGES or draft.is_sealed:
+        return
+    if isinstance(known, Opening) and known.message and min(shared, new.shared(known.cards)) == len(known.cards):
+        return
+    known = thread.derived[Opening] = opening(thread, new)
+    if shared < len(known.cards if known.message else old):
+        retitle(draft, known)
+
+
+def retitle(draft: Draft, start: Opening) -> None:
+    first = draft.thread.decode_items(start.message).rebuild(INERT)
+    title = automatic_title(first[0]) if first and not draft.is_sealed else ""
+    draft.calls.append(set_automatic_title(draft.thread.name, title, b""))
 
 
 class Transcript:

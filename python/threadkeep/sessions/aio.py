@@ -7,8 +7,11 @@ from datetime import date, datetime
 from typing import Any, overload
 
 from threadkeep.sessions.appending import Append, append_to_graph
+from threadkeep.sessions.context import COMPACT_AT, Request, Summarize
 from threadkeep.sessions.incoming import plain_messages
 from threadkeep.sessions.session import Session
+from threadkeep.sessions.turns import TurnLike
+from threadkeep.sessions.units import Counter
 from threadkeep.sessions.usage import Usage, add_up
 from threadkeep.store.usage import Grouping
 from threadkeep.twins import twin
@@ -23,6 +26,14 @@ class AsyncSession:
 
     def __repr__(self) -> str:
         return f"<AsyncSession {self.id!r}>"
+
+    @property
+    def title(self) -> str | None:
+        return self._blocking.title
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        return self._blocking.meta
 
     @property
     def owner(self) -> str | None:
@@ -45,8 +56,30 @@ class AsyncSession:
         return self._blocking.message_count
 
     refresh = twin(Session.refresh)
+    update = twin(Session.update)
+    annotate = twin(Session.annotate)
     messages = twin(Session.messages)
     record_usage = twin(Session.record_usage)
+    turns = twin(Session.turns)
+    delete = twin(Session.delete)
+
+    async def context(
+        self,
+        max_tokens: int | None = None,
+        summarize: Summarize | None = None,
+        *,
+        compact_at: float = COMPACT_AT,
+        force: bool = False,
+        summary_tokens: int | None = None,
+        count_tokens: Counter | None = None,
+    ) -> list[dict[str, Any]]:
+        """As `Session.context`. `summarize` may be async."""
+        request = Request(self._blocking, max_tokens, summarize, compact_at, force, summary_tokens, count_tokens)
+        return await request.async_answer()
+
+    async def fork(self, turn: TurnLike | None = None, *, id: object = None) -> AsyncSession:
+        """As `Session.fork`."""
+        return AsyncSession(await self._engine.workers.run(self._blocking.fork, turn, id=id))
 
     async def append(
         self,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any
 
-from threadkeep._core import Each
+from threadkeep._core import Each, Numbers
 from threadkeep.errors import Conflict
 from threadkeep.history import Draft
 from threadkeep.history.transcript import Origin, Transcript, message_id
@@ -33,6 +33,10 @@ class Append:
         self._by_id, self._ids = by_id, [message.get("id") for message in messages]
         self._snapshot = session._engine.codec.capture(self.thread, [Each(messages)])
 
+    def encode(self) -> Numbers:
+        """The messages' items. Call it inside a change."""
+        return self.thread.numbers(self._snapshot.encode()[0])
+
     def store(self, draft: Draft) -> list[str] | None:
         """The change. It returns the ids, or changes nothing and returns `None` if a graph owns the thread."""
         thread = self.thread
@@ -40,7 +44,7 @@ class Append:
             return None
         transcript = Transcript.at(thread, head.current(thread).lists)
         self._charges.store(draft)
-        keys = transcript.add(thread.numbers(self._snapshot.encode()[0]), self.origin, by_id=self._by_id)
+        keys = transcript.add(self.encode(), self.origin, by_id=self._by_id)
         head.advance(draft, transcript.save())
         ids = [*map(message_id, keys, self._ids)]
         draft.calls += self.calls

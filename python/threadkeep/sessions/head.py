@@ -5,6 +5,7 @@ kept only when something else (a summary, an edit, a removal) ends such a stretc
 """
 
 import os
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from threadkeep.errors import Damaged
@@ -45,14 +46,14 @@ def advance(draft: Draft, lists: Lists) -> None:
     earlier = head.earlier
     if any(card.kind == Kind.USER for card in read_cards(thread, old.part(head.start))):
         earlier = STRETCH_PREFIX + os.urandom(8).hex()
-        draft.add(_record(earlier, head))
+        draft.add(as_record(head, earlier))
     return restore(draft, Head(lists, len(new), earlier))
 
 
 def restore(draft: Draft, head: Head) -> None:
     """Makes `head`, which `current` or `before` gave, the conversation."""
     lists = current(draft.thread).lists
-    draft.add(_record(HEAD_RECORD, head))
+    draft.add(as_record(head))
     announce(draft, lists, head.lists)
 
 
@@ -60,16 +61,27 @@ def before(draft: Draft, position: int) -> Head:
     """The conversation just before the turn that starts at this position of the transcript."""
     thread, head = draft.thread, current(draft.thread)
     while head.start > position and head.earlier:
-        record = thread.record(ROOT, head.earlier)
-        if record is None:
-            raise Damaged(f"the thread {thread.name!r} has lost an earlier state of its conversation")
-        head = _head_in(record)
+        head = _earlier(thread, head)
     entries, context = map(thread.numbers, head.lists)
     kept = (entries.part(0, position), context - entries.part(position))
     return Head(Lists(*map(thread.mirror.write_numbers, kept)), min(head.start, position), head.earlier)
 
 
-def _record(name: str, head: Head) -> Record:
+def stretches(thread: Thread, head: Head) -> Iterator[str]:
+    """The names of the records that hold the states before `head`."""
+    while head.earlier:
+        yield head.earlier
+        head = _earlier(thread, head)
+
+
+def _earlier(thread: Thread, head: Head) -> Head:
+    record = thread.record(ROOT, head.earlier)
+    if record is None:
+        raise Damaged(f"the thread {thread.name!r} has lost an earlier state of its conversation")
+    return _head_in(record)
+
+
+def as_record(head: Head, name: str = HEAD_RECORD) -> Record:
     return Record(ROOT, name, tuple(head.lists), (head.start, head.earlier) if head.start or head.earlier else None)
 
 

@@ -1,16 +1,22 @@
 """The transcript as records for readers."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
-from threadkeep._core import Numbers, Snapshot
+from threadkeep._core import Numbers
+from threadkeep.errors import InvalidInput
 from threadkeep.history import Thread
-from threadkeep.history.codec import INERT
+from threadkeep.history.codec import INERT, Codec
+from threadkeep.history.entries import key_of
 from threadkeep.history.messages import Kind
-from threadkeep.history.readable import Load, ToolCall, read_message
+from threadkeep.history.readable import ToolCall, read_message
 from threadkeep.history.transcript import Card, head_lists, message_id, read_cards
+from threadkeep.sessions import annotations as message_meta
 
+_CURSOR = re.compile("[0-9]{1,12}-[0-9a-f]{1,16}")
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
@@ -51,11 +57,13 @@ class Excerpt(NamedTuple):
     positions: Iterable[int]
     cards: list[Card]
     in_context: list[bool]
-    stored: Snapshot
+    stored: Callable[[], list[Any]]
+    patches: dict[int, list[str]]
 
-    def records(self, load: Load | None) -> list[Message]:
+    def records(self, codec: Codec) -> list[Message]:
+        load = codec.load if codec.hides_values else None
         records = []
-        parts = zip(self.positions, self.cards, self.in_context, self.stored.rebuild(INERT), strict=True)
+        parts = zip(self.positions, self.cards, self.in_context, self.stored(), strict=True)
         for position, card, in_context, stored in parts:
             read = read_message(stored, load)
             records.append(
@@ -67,7 +75,7 @@ class Excerpt(NamedTuple):
                     "summary" if card.kind == Kind.SUMMARY else "message",
                     in_context,
                     position,
-                    {},
+                    message_meta.merged(codec, self.patches[card.key]) if card.key in self.patches else {},
                     read.thinking,
                     read.calls,
                     read.answers[0] if read.answers else None,
@@ -82,10 +90,35 @@ def excerpt(thread: Thread, numbers: Numbers, positions: Iterable[int]) -> Excer
     cards = read_cards(thread, numbers)
     left = set((numbers - thread.numbers(head_lists(thread).context)).tolist())
     stored = thread.decode_items(Numbers([card.message for card in cards]))
-    return Excerpt(positions, cards, [number not in left for number in numbers.tolist()], stored)
+    in_context = [number not in left for number in numbers.tolist()]
+    patches = message_meta.patches_of(thread, (card.key for card in cards))
+    return Excerpt(positions, cards, in_context, partial(stored.rebuild, INERT), patches)
 
 
-def window(thread: Thread, last: int | None) -> Excerpt:
-    entries = thread.numbers(head_lists(thread).transcript)
-    start = 0 if last is None else max(0, len(entries) - last)
-    return excerpt(thread, entries.part(start), range(start, len(entries)))
+def window(thread: Thread, last: int | None, after: str | None, before: int | None) -> tuple[Excerpt, str, bool]:
+    """The entries that `Session.messages` was asked for, the cursor at their end, and whether `after` was void."""
+    entries, context = map(thread.numbers, head_lists(thread))
+    start, stop = 0, len(entries) if before is None else min(before, len(entries))
+    reset = False
+    if after:
+        if not _CURSOR.fullmatch(str(after)):
+            raise InvalidInput(f"{after!r} is not the cursor of a page of messages")
+        seen = int(after.partition("-")[0])
+        reset = seen > len(entries) or after != _cursor(thread, entries, context, seen)
+        start = 0 if reset else min(seen, stop)
+    if last is not None:
+        reset = reset or (bool(after) and stop - last > start)  # the page would leave a gap
+        start = max(start, stop - last)
+    return (
+        excerpt(thread, entries.part(start, stop), range(start, stop)),
+        _cursor(thread, entries, context, stop),
+        reset,
+    )
+
+
+def _cursor(thread: Thread, entries: Numbers, context: Numbers, length: int) -> str:
+    """Stands for the first `length` entries, and for which of them are in the context."""
+    seen = entries.part(0, length)
+    newest = read_cards(thread, seen.part(max(0, length - 1)))  # tells a thread from an earlier one of its name
+    state = (seen.runs(), (seen - context).runs(), [(card.key, card.time_ms) for card in newest])
+    return f"{length}-{key_of(state):x}"

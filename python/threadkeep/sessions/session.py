@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from datetime import date, datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from threadkeep.errors import Refused
+from threadkeep._core import fresh
+from threadkeep.errors import InvalidInput, Refused, Sealed
 from threadkeep.history import Draft, Thread
+from threadkeep.history.codec import Codec
 from threadkeep.history.readable import Load
-from threadkeep.sessions import reading
+from threadkeep.limits import checked_count
+from threadkeep.sessions import forking, labels, reading, subagents, turns
 from threadkeep.sessions.appending import Append, append_to_graph
+from threadkeep.sessions.context import COMPACT_AT, Request, Summarize
 from threadkeep.sessions.incoming import plain_messages
 from threadkeep.sessions.reading import Messages
 from threadkeep.sessions.rows import SessionRow, find_row, no_such_session
+from threadkeep.sessions.turns import Turn, TurnLike
+from threadkeep.sessions.units import Counter
 from threadkeep.sessions.usage import Usage, add_up, record_usage
 from threadkeep.store.sessions import GONE, require_session
 from threadkeep.store.usage import Grouping
@@ -32,6 +38,7 @@ class Session:
     def __init__(self, scope: Scope, row: SessionRow) -> None:
         self._scope, self._engine, self._tenant, self._row = scope, scope._engine, scope._tenant, row
         self.id = row.id
+        self._title, self._meta = labels.read(self)
 
     def __repr__(self) -> str:
         return f"<Session {self.id!r}>"
@@ -42,6 +49,15 @@ class Session:
         from threadkeep.sessions.aio import AsyncSession
 
         return AsyncSession(self)
+
+    @property
+    def title(self) -> str | None:
+        """The one that was chosen, or else the start of the user's first message."""
+        return self._title
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        return fresh(self._meta)
 
     @property
     def owner(self) -> str | None:
@@ -66,11 +82,60 @@ class Session:
 
     def refresh(self) -> None:
         """Brings the attributes up to date."""
-        self._row = find_row(self._scope, self.id)
+        self._fetch_row()
+        self._title, self._meta = labels.read(self)
 
-    def messages(self, *, last: int | None = None) -> Messages:
-        """The transcript, oldest first."""
-        return Messages(self._read(partial(reading.window, last=last)).records(self._load))
+    def update(self, *, title: str | None = None, meta: Mapping[str, Any] | None = None) -> None:
+        """Sets the title (`""` for the automatic one) and merges `meta`, in which `None` removes a key."""
+        labels.update(self, title, meta)
+
+    def annotate(self, message_id: str, meta: Mapping[str, Any]) -> None:
+        """Merges `meta` into a message's. No model sees it."""
+        labels.annotate(self, message_id, meta)
+
+    def messages(
+        self, *, last: int | None = None, after: str | None = None, before: int | None = None, call: str | None = None
+    ) -> Messages:
+        """The transcript, oldest first: all of it, what came `after` a page's cursor, or `before` a `position`.
+
+        `last` keeps only so many of the newest. With `call`, it is what a subagent said during that tool call.
+        """
+        for name, count in (("last", last), ("before", before)):
+            checked_count(name, 0 if count is None else count)
+        if call is not None:
+            if (last, after, before) != (None, None, None):
+                raise InvalidInput("a subagent's messages are read whole: give `call` alone")
+            return Messages(self._read(partial(subagents.conversation, call=call)).records(self._codec))
+        excerpt, cursor, reset = self._read(partial(reading.window, last=last, after=after, before=before))
+        return Messages(excerpt.records(self._codec), cursor, reset)
+
+    def turns(self) -> list[Turn]:
+        return turns.as_turns(self._read(turns.openings).records(self._codec))
+
+    def context(
+        self,
+        max_tokens: int | None = None,
+        summarize: Summarize | None = None,
+        *,
+        compact_at: float = COMPACT_AT,
+        force: bool = False,
+        summary_tokens: int | None = None,
+        count_tokens: Counter | None = None,
+    ) -> list[dict[str, Any]]:
+        """What to send the model now: fresh OpenAI-style dicts of at most `max_tokens`.
+
+        Past `compact_at` of that, or if forced, `summarize(messages)` is asked for the text that stands for
+        the older ones from then on. Without it they are only left out. `count_tokens` counts one message.
+        """
+        return Request(self, max_tokens, summarize, compact_at, force, summary_tokens, count_tokens).answer()
+
+    def fork(self, turn: TurnLike | None = None, *, id: object = None) -> Session:
+        """A new session with this one's conversation, whole or as it was before `turn`."""
+        return forking.fork(self, turn, id)
+
+    def delete(self) -> None:
+        """Erases the session and all that belongs to it."""
+        self._engine.history.delete(self._tenant, [self.id])
 
     def append(
         self,
@@ -112,17 +177,30 @@ class Session:
     def _thread(self) -> Thread:
         return self._engine.history.thread(self.id, self._engine.seal)
 
+    def _fetch_row(self) -> None:
+        self._row = find_row(self._scope, self.id)
+
+    @property
+    def _codec(self) -> Codec:
+        """For a thread that has been read. A serializer may run code, so it is not given what a stranger wrote."""
+        codec = self._engine.codec
+        return Codec(None, seal=codec.seal) if codec.hides_values and not self._thread().is_trusted else codec
+
     @property
     def _load(self) -> Load | None:
         """What `read_message` opens a sealed thread's messages with."""
-        codec = self._engine.codec
+        codec = self._codec
         return codec.load if codec.hides_values else None
+
+    def _check_seal(self) -> None:
+        if self._row.sealed and not (self._engine.codec.hides_values or self._engine.seal.cipher):
+            raise Sealed(f"the session {self.id!r} is sealed: open the database with its serializer (serde=)")
 
     def _read(self, look: Callable[[Thread], R]) -> R:
         thread = self._thread()
         found = self._engine.history.read(self._tenant, thread, look)
         if not thread.version:  # it is empty, or has been deleted
-            self.refresh()
+            self._fetch_row()
         return found
 
     def _write(self, change: Callable[[Draft], R]) -> R:
@@ -139,6 +217,7 @@ class Session:
 
     def _guarded(self, change: Callable[[Draft], R], draft: Draft) -> R:
         """Runs a change with the checks that every write of a session needs."""
+        self._check_seal()
         draft.is_sealed |= self._engine.codec.hides_values
         if not draft.thread.version:  # a write would make a deleted thread again
             draft.calls.append(require_session(self.id, self._row.created_us))

@@ -1,0 +1,68 @@
+"""A copy of a session that goes its own way."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from threadkeep.errors import Conflict
+from threadkeep.history import Draft, pruning
+from threadkeep.history.checkpoints import STRAND_PREFIX
+from threadkeep.history.entries import ROOT
+from threadkeep.history.transcript import HEAD_RECORD, announce, head_lists
+from threadkeep.sessions import annotations as message_meta
+from threadkeep.sessions import head, turns
+from threadkeep.sessions.rows import checked_id, new_id, no_such_session
+from threadkeep.sessions.turns import TurnLike
+from threadkeep.store import sessions, threads
+from threadkeep.store.sql import now_us
+
+if TYPE_CHECKING:
+    from threadkeep.sessions.session import Session
+
+_TABLES = (threads.THREADS, threads.BLOCKS, threads.RUNS, sessions.LABELS)
+"""The conversation. Mail, usage and tracked files stay with the source."""
+
+
+def fork(source: Session, turn: TurnLike | None, id: object) -> Session:
+    store, tenant = source._engine.store, source._tenant
+    name = new_id() if id is None else checked_id(id)
+    if turn is not None:
+        source._read(partial(turns.position_of, turn=turn))  # fails before anything is copied
+    whole = store.run(tenant, threads.dump_thread, source.id)
+    if whole is None:
+        raise no_such_session(source.id)
+    dump = {table.name: whole[table.name] for table in _TABLES}
+    dump["threads"][0].update(created_at=(now := now_us()), updated_at=now)
+    store.run(tenant, threads.restore_thread, name, dump)
+    made = source._scope.session(name)
+    if made._row.created_us != now:  # it was there already, in this very state
+        raise Conflict(f"the session {name!r} exists already")
+    if turn is not None:
+        try:
+            made._write(partial(_cut, turn=turn))
+        except BaseException:
+            made.delete()
+            raise
+        made.refresh()
+    return made
+
+
+def _cut(draft: Draft, turn: TurnLike) -> None:
+    """Leaves only what was there before the turn."""
+    thread = draft.thread
+    position, lists = turns.position_of(thread, turn), head_lists(thread)
+    line = turns.ancestry(thread, turns.checkpoint_before(thread, position) if head.has_graph(thread) else None)
+    earlier = head.before(draft, position)
+    page = thread.everything()
+    kept = {HEAD_RECORD, message_meta.RECORD, *head.stretches(thread, earlier)}
+    page.records = {key: r for key, r in page.records.items() if r.id in kept or r.id.startswith(STRAND_PREFIX)}
+    page.add(head.as_record(earlier))
+    # What ran from the last checkpoint belongs to the turn, and so do the subgraphs that it called.
+    finished = {checkpoint.id for checkpoint in line[1:]}
+    survivors = {key: c for key, c in page.checkpoints.items() if c.ns != ROOT and c.root in finished}
+    survivors |= {(ROOT, checkpoint.id): checkpoint for checkpoint in line}
+    writes = [w for (ns, id) in survivors if ns != ROOT or id in finished for w in page.writes.get((ns, id), ())]
+    pruning.keep_only(draft, page, survivors, writes)
+    announce(draft, lists, head_lists(thread))
+    draft.sweep()

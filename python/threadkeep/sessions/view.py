@@ -1,0 +1,122 @@
+"""The context as a model is sent it, cached beside the thread so that each message is converted once."""
+
+from typing import Any, NamedTuple
+
+from threadkeep._core import Numbers, fresh
+from threadkeep.history import Thread
+from threadkeep.history.codec import INERT
+from threadkeep.history.entries import ROOT
+from threadkeep.history.messages import Kind
+from threadkeep.history.readable import Load, read_message
+from threadkeep.history.thread import NO_NUMBERS
+from threadkeep.history.transcript import head_lists, read_cards
+from threadkeep.sessions.units import Counter, Member, Sent, Unit, grouped
+
+MESSAGE_BYTES = 1200
+SUMMARY_EVENT = "_summarization_event"
+"""The channel in which deepagents keeps a summary, and how many of the messages it stands for."""
+
+
+class Window(NamedTuple):
+    """The context at one moment."""
+
+    context: Numbers
+    units: list[Unit]
+    sent: list[Sent]
+    tokens: int
+
+
+class View:
+    def __init__(self, load: Load | None, event: bytes | None) -> None:
+        self._load, self._event = load, event
+        self._context = NO_NUMBERS
+        self._units: list[Unit] = []
+        self._sent: list[Sent] = []
+        self._tokens = 0
+        self._summary = 0  # its card; those of earlier messages have lower numbers
+        self.tally = Tally()
+
+    @classmethod
+    def of(cls, thread: Thread, load: Load | None) -> "View":
+        latest, view = thread.latest(ROOT), thread.derived.get(cls)
+        event = latest.channels.get(SUMMARY_EVENT) if latest else None
+        if not (isinstance(view, cls) and view._event == event and view._load == load):
+            view = thread.derived[cls] = cls(load, event)
+        return view
+
+    @property
+    def weight(self) -> int:
+        return MESSAGE_BYTES * len(self._context)
+
+    def window(self, thread: Thread) -> Window:
+        context = thread.numbers(head_lists(thread).context)
+        if context != self._context:
+            self._catch_up(thread, context)
+        return Window(context, self._units[:], self._sent[:], self._tokens)
+
+    def _catch_up(self, thread: Thread, context: Numbers) -> None:
+        """Converts only what follows the part that is unchanged. Nothing is touched until all has been fetched."""
+        shared = context.shared(self._context)
+        arrived = self._members(thread, context.part(shared))
+        summary_left = self._summary and context.position(self._summary) is None
+        if shared and (summary_left or any(member.kind == Kind.SUMMARY for member in arrived)):
+            shared, arrived = 0, self._members(thread, context)
+        if self._event and (not shared or shared < len(self._context)):
+            shared, arrived = 0, self._after_event(thread, self._event, self._members(thread, context))
+        reopened = self._reopen(shared)
+        if not shared:
+            self._summary = max((member.card for member in arrived if member.kind == Kind.SUMMARY), default=0)
+        arrived = [member._replace(is_signed=False) if member.card < self._summary else member for member in arrived]
+        for unit in grouped(reopened + arrived):
+            self._units.append(unit)
+            self._sent += unit.sent
+            self._tokens += unit.tokens
+        self._context = context
+
+    def _reopen(self, shared: int) -> list[Member]:
+        """Takes off the units that may change, and returns those of their members that stay."""
+        members: list[Member] = []
+        leaving = len(self._context) - shared
+        while self._units and (len(members) <= leaving or not shared):
+            unit = self._units.pop()
+            del self._sent[len(self._sent) - len(unit.sent) :]
+            self._tokens -= unit.tokens
+            members += reversed(unit.members)
+        return members[leaving:][::-1] if shared else []
+
+    def _members(self, thread: Thread, numbers: Numbers) -> list[Member]:
+        cards = read_cards(thread, numbers)
+        stored = thread.decode_items(Numbers([card.message for card in cards])).rebuild(INERT)
+        return [
+            Member(number, card.kind, read_message(message, self._load), True)
+            for number, card, message in zip(numbers.tolist(), cards, stored, strict=True)
+        ]
+
+    def _after_event(self, thread: Thread, encoded: bytes, members: list[Member]) -> list[Member]:
+        event: Any = thread.decode([encoded]).rebuild(INERT)[0]
+        if not isinstance(event, dict):
+            event = self._load(event) if self._load else None
+        if not (isinstance(event, dict) and isinstance(cutoff := event.get("cutoff_index"), int)):
+            return members
+        return [
+            Member(0, Kind.SUMMARY, read_message(event.get("summary_message"), self._load), True),
+            *members[cutoff:],
+        ]
+
+
+class Tally:
+    """What the user's own counter last said, so that it is asked about each unit once."""
+
+    def __init__(self) -> None:
+        self._last: tuple[Counter | None, list[Unit], list[Unit], int] = (None, [], [], 0)
+
+    def recount(self, window: Window, count: Counter) -> Window:
+        counter, units, counted, tokens = self._last
+        same = min(len(units), len(window.units)) if counter == count else 0
+        while same and units[same - 1] is not window.units[same - 1]:  # units are only replaced from the end
+            same -= 1
+        added = [unit.counted(lambda sent: count(fresh(sent))) for unit in window.units[same:]]
+        tokens += sum(unit.tokens for unit in added) - sum(unit.tokens for unit in counted[same:])
+        counted = counted[:same] + added
+        self._last = (count, window.units, counted, tokens)
+        return window._replace(units=counted, tokens=tokens)
