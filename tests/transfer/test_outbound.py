@@ -7,6 +7,7 @@ from langgraph.types import Command
 
 import threadkeep
 from tests.transfer.support import approval, chat, config, contents, delta_chat, our_saver, put, stock_saver, talk
+from threadkeep.transfer import outbound
 
 
 def copy_out(source, dest):
@@ -82,3 +83,18 @@ def test_going_back_adds_to_the_old_database_unless_it_went_on(sqlite_url, stock
         report = copy_out(sqlite_url, stock)
         assert (report.checkpoints, list(report.failed)) == (3, ["b"])
         assert (contents(theirs, "a"), contents(theirs, "b")) == (contents(ours, "a"), kept)
+
+
+def test_a_thread_that_outgrows_memory_while_it_is_written_to(sqlite_url, stock_file, monkeypatch):
+    monkeypatch.setattr(outbound, "COMMIT_ROWS", 2)
+    monkeypatch.setattr(outbound, "THREAD_BYTES", 1)
+    with our_saver(sqlite_url) as ours:
+        talk(chat(ours), "a", 8)
+
+        def write(report):
+            if report.checkpoints == 2:
+                talk(chat(ours), "a")
+
+        assert threadkeep.copy(sqlite_url, stock_file, format="langgraph", progress=write).checkpoints == 27
+        with stock_saver(stock_file) as theirs:
+            assert contents(theirs) == contents(ours)

@@ -4,6 +4,7 @@ Each may be sent again and again, and never overwrites what was written at the d
 """
 
 import hashlib
+from collections.abc import Callable
 
 import ormsgpack
 
@@ -25,17 +26,10 @@ _STREAM_TABLES = (streams.STREAMS, streams.PACKS, streams.TAIL, streams.PRODUCER
 _LOCAL_COLUMNS = ("origin", "is_indexed", "index_stamp")  # a server or a search changes them unasked
 
 # Digests of the last copy: as it was sent, and as it stood here once it had arrived.
-COPIES = Table(
-    "copies",
-    {"thread": "TEXT NOT NULL", "sent": "BLOB NOT NULL", "arrived": "BLOB NOT NULL"},
-    key="thread",
-    dumped=False,
-)
-COPIED_SCOPES = Table(
-    "copied_scopes",
-    {"owner": "TEXT NOT NULL", "project": "TEXT NOT NULL", "sent": "BLOB NOT NULL"},
-    key="owner, project",
-)
+_DIGESTS = {"sent": "BLOB NOT NULL", "arrived": "BLOB NOT NULL"}
+COPIES = Table("copies", {"thread": "TEXT NOT NULL"} | _DIGESTS, key="thread", dumped=False)
+# The same for streams and scopes. The key is a digest too, since the row outlives them.
+OTHER_COPIES = Table("other_copies", {"subject": "BLOB NOT NULL"} | _DIGESTS, key="subject")
 
 date_thread = Procedure(
     "date_thread",
@@ -43,6 +37,10 @@ date_thread = Procedure(
     """UPDATE tk.threads SET updated_at = :last,
            created_at = CASE WHEN created_at < :first THEN created_at ELSE :first END WHERE thread = :thread""",
 )
+
+
+def _hash(value: object) -> bytes:
+    return hashlib.sha256(ormsgpack.packb(value)).digest()
 
 
 def _digest(dump: Dump) -> bytes:
@@ -53,6 +51,24 @@ def _digest(dump: Dump) -> bytes:
                 ormsgpack.packb([table, sorted(item for item in row.items() if item[0] not in _LOCAL_COLUMNS)])
             )
     return hashed.digest()
+
+
+def _replaces(kind: str, sent: bytes, last: Row | None, digest_here: Callable[[], bytes]) -> bool:
+    """False if what was sent brings nothing new. It is a `Conflict` if both ends have changed."""
+    if (last and sent == last[0]) or sent == (here := digest_here()):
+        return False
+    if not last or here != last[1]:
+        raise Conflict(f"the destination has its own changes to this {kind}, so nothing was changed")
+    return True
+
+
+def _last_copy(tx: Transaction, subject: bytes) -> Row | None:
+    return tx.row("SELECT sent, arrived FROM tk.other_copies WHERE subject = :subject", subject=subject)
+
+
+def _note_copy(tx: Transaction, subject: bytes, sent: bytes, arrived: bytes) -> None:
+    tx.change("DELETE FROM tk.other_copies WHERE subject = :subject", subject=subject)
+    tx.insert(OTHER_COPIES, [(subject, sent, arrived)])
 
 
 @operation(single=True)
@@ -72,11 +88,9 @@ def receive_thread(tx: Transaction, thread: str, dump: Dump) -> bool:
     """Makes the thread or brings it up to date, and says whether that changed anything."""
     sent = _digest(dump)
     if find_thread(tx, thread, lock=True):
-        last = tx.row("SELECT sent, arrived FROM tk.copies WHERE thread = :thread", thread=thread) or (b"", b"")
-        if sent == last[0] or sent == (here := _digest(send_thread.body(tx, thread) or {})):
+        last = tx.row("SELECT sent, arrived FROM tk.copies WHERE thread = :thread", thread=thread)
+        if not _replaces("thread", sent, last, lambda: _digest(send_thread.body(tx, thread) or {})):
             return False
-        if here != last[1]:
-            raise Conflict("the destination has its own changes to this thread, so nothing was changed")
         delete_threads.body(tx, [thread])
     restore_thread.body(tx, thread, dump)
     _restore_stream(tx, streams.thread_key(thread), dump)
@@ -128,30 +142,19 @@ def send_stream(tx: Transaction, owner: str, name: str) -> Dump:
 
 @operation(writes=True)
 def receive_stream(tx: Transaction, owner: str, name: str, dump: Dump) -> bool:
-    """A copy's version is a digest of the rest of it, so any later write shows."""
     owner = tx.tenant.user or checked_name("user id", owner)
     stream, heads = streams.named_key(owner, checked_name("stream name", name)), dump.get(streams.STREAMS.name, [])
     if len(heads) != 1:
         raise InvalidInput("a dump must hold exactly one stream")
-    dump = {table.name: dump.get(table.name, []) for table in _STREAM_TABLES}
-    dump[streams.STREAMS.name] = [head := heads[0] | {"owner": owner}]
-    head["version"] = _version_of(dump)
-    if tx.row("SELECT 1 FROM tk.streams WHERE stream = :stream FOR UPDATE", stream=stream):
-        here = _dump_stream(tx, stream)
-        (ours,) = here[streams.STREAMS.name]
-        is_same_stream, version = ours["born"] == head.get("born"), _version_of(here)
-        if head["version"] in (version, ours["version"]):
+    sent = _digest(dump)
+    if here := tx.row("SELECT born FROM tk.streams WHERE stream = :stream FOR UPDATE", stream=stream):
+        last = _last_copy(tx, _hash([stream, here[0]]))
+        if not _replaces("stream", sent, last, lambda: _digest(_dump_stream(tx, stream))):
             return False
-        if not is_same_stream or ours["version"] != version:
-            raise Conflict("the destination has its own changes to this stream, so nothing was changed")
         streams.delete_stream.body(tx, stream)
-    _restore_stream(tx, stream, dump)
+    _restore_stream(tx, stream, dump | {streams.STREAMS.name: [heads[0] | {"owner": owner}]})
+    _note_copy(tx, _hash([stream, heads[0]["born"]]), sent, _digest(_dump_stream(tx, stream)))
     return True
-
-
-def _version_of(stream: Dump) -> int:
-    heads = [head | {"version": 0} for head in stream[streams.STREAMS.name]]
-    return int.from_bytes(_digest(stream | {streams.STREAMS.name: heads})[:8]) >> 1 | 1
 
 
 @operation(single=True)
@@ -171,18 +174,13 @@ def send_scopes(tx: Transaction, after: tuple[str, str] | None, limit: int) -> l
 @operation(writes=True)
 def receive_scope(tx: Transaction, owner: str, folder: str, details: bytes) -> None:
     key = {"owner": tx.tenant.user or checked_name("user id", owner), "folder": checked_name("project folder", folder)}
-    where, sent = "WHERE owner = :owner AND project = :folder", hashlib.sha256(details).digest()
-    here = tx.row(f"SELECT details FROM tk.scopes {where} FOR UPDATE", **key)
-    if here and here[0] != details:
-        (last,) = tx.row(f"SELECT sent FROM tk.copied_scopes {where}", **key) or (b"",)
-        if sent == last:
-            return
-        if hashlib.sha256(here[0]).digest() != last:
-            raise Conflict("the destination has its own metadata for this scope, so nothing was changed")
-    for table, column, value in (("scopes", "details", details), ("copied_scopes", "sent", sent)):
+    subject, sent = _hash(key), _hash(details)
+    here = tx.row("SELECT details FROM tk.scopes WHERE owner = :owner AND project = :folder FOR UPDATE", **key)
+    if here is None or _replaces("metadata", sent, _last_copy(tx, subject), lambda: _hash(here[0])):
         tx.change(
-            f"""INSERT INTO tk.{table} (owner, project, {column}) VALUES (:owner, :folder, :value)
-                ON CONFLICT (owner, project) DO UPDATE SET {column} = :value""",
-            value=value,
+            """INSERT INTO tk.scopes (owner, project, details) VALUES (:owner, :folder, :details)
+               ON CONFLICT (owner, project) DO UPDATE SET details = :details""",
+            details=details,
             **key,
         )
+        _note_copy(tx, subject, sent, sent)

@@ -22,6 +22,7 @@ from threadkeep.transfer.report import Tally, translating
 
 COMMIT_BYTES = 16 << 20
 COMMIT_ROWS = 1000
+THREAD_BYTES = 64 << 20  # of memory, before a long thread's cache is started afresh
 STUB_METADATA = b'{"step": -2}'  # what LangGraph gives a checkpoint that only holds delta writes
 
 
@@ -33,30 +34,39 @@ class Outbound:
     def run(self, names: Iterable[str]) -> None:
         for name in names:
             with self._tally.guarding(name):
-                try:
-                    self._copy(name)
-                except Moved:  # a live writer folded it meanwhile; the second time it is damage
-                    self._copy(name)
+                self._copy(name)
             self._tally.show()
 
-    def _copy(self, name: str) -> None:
-        thread, report = Thread(self._store, name, self._codec.seal), self._tally.report
+    def _open(self, name: str) -> Thread:
+        thread = Thread(self._store, name, self._codec.seal)
         thread.tenant = self._tenant
         thread.refresh()
         if not thread.version:
             raise NotFound("the source has no such thread")
-        page = thread.everything()
-        if not page.checkpoints:
-            report.skipped[name] = "it has no checkpoints, and a stock saver holds nothing else"
-            return
-        rows, has_changed = self._missing_rows(thread, page), False
-        while some := _take(rows):
-            self._dest.put(name, some)
-            has_changed = True
-            report.checkpoints += sum(row.body is not None for row in some)
-            report.writes += sum(len(row.writes) for row in some)
-            self._tally.show()
-        self._tally.finish(changed=has_changed)
+        return thread
+
+    def _copy(self, name: str) -> None:
+        report, has_changed, version = self._tally.report, False, 0
+        while True:
+            thread = self._open(name)
+            is_second_try, version = thread.version == version, thread.version
+            try:
+                page = thread.everything()
+                if not page.checkpoints:
+                    report.skipped[name] = "it has no checkpoints, and a stock saver holds nothing else"
+                    return None
+                rows = self._missing_rows(thread, page)
+                del thread  # `rows` lets go of it when it grows heavy
+                while some := _take(rows):
+                    self._dest.put(name, some)
+                    has_changed = True
+                    report.checkpoints += sum(row.body is not None for row in some)
+                    report.writes += sum(len(row.writes) for row in some)
+                    self._tally.show()
+                return self._tally.finish(changed=has_changed)
+            except Moved:  # a live writer came between, so go on from what the destination has now
+                if is_second_try:
+                    raise
 
     def _missing_rows(self, thread: Thread, page: Page) -> Iterator[CheckpointRow]:
         outline = self._dest.outline(thread.name)
@@ -69,8 +79,12 @@ class Outbound:
             if is_behind:
                 raise Conflict("the destination has its own steps in this thread, so nothing was changed")
             return
-        versions = _BlobVersions(self._serializer)
+        versions, weight_limit = _BlobVersions(self._serializer), 0
         for key in sorted(page.checkpoints.keys() | page.writes.keys()):
+            if 0 < weight_limit < thread.mirror.weight:
+                version, thread, weight_limit = thread.version, self._open(thread.name), 0
+                if thread.version != version:
+                    raise Moved(f"the thread {thread.name!r} was written to during the copy")
             entry, body = page.checkpoints.get(key), None
             if entry and self._dest.splits and is_behind:
                 body = versions.split(entry, self._checkpoint(thread, entry))
@@ -86,6 +100,7 @@ class Outbound:
                     yield CheckpointRow(*key, entry.parent, body, _without_nul(metadata), writes)
             elif writes:
                 yield CheckpointRow(*key, None, None, b"", writes)
+            weight_limit = weight_limit or THREAD_BYTES + 2 * thread.mirror.weight  # one state must fit
 
     def _writes(self, thread: Thread, key: tuple[str, str], present: dict[Any, bytes | None]) -> list[WriteRow]:
         writes = [w for w in pending_writes(thread, *key) if w.position < 0 or (*key, *w[1:3]) not in present]
