@@ -16,6 +16,7 @@ _CACHED = ("cache_read", "cached_tokens", "cache_read_input_tokens", "prompt_cac
 _REASONING = ("reasoning", "reasoning_tokens", "thinking_tokens")
 _HOLDERS = ("usage_metadata", "usage", "token_usage")
 _MODEL = ("model_name", "model", "model_id")
+_UNREPORTED = (UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN)
 _NO_FIELDS: dict[str, Any] = {}
 
 
@@ -34,7 +35,7 @@ def message_charge(key: int, time_ms: int, message: Mapping[str, Any]) -> Charge
     try:
         counts = _counts(_usage_in(message))
     except InvalidInput:
-        counts = (UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN)
+        counts = _UNREPORTED
     return Charge(key, time_ms // 1000, model_of(message), *counts)
 
 
@@ -57,6 +58,8 @@ def _usage_in(holder: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def _counts(usage: Mapping[str, Any]) -> tuple[int, int, int, int]:
+    if not usage:
+        return _UNREPORTED
     input, output = _count(usage, _INPUT), _count(usage, _OUTPUT)
     cached = _detail(usage, _INPUT_DETAILS, _CACHED)
     if input != UNKNOWN and "total_tokens" not in usage and "prompt_tokens" not in usage:

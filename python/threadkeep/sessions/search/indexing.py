@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from threadkeep import _core
 from threadkeep._core import Numbers, Snapshot
@@ -77,12 +77,12 @@ class _Indexer:
     def _amendment(self, state: Unindexed) -> Amendment:
         thread = self._history.thread(state.thread, NO_SEAL)
         plan = self._history.read(self._tenant, thread, partial(_plan, state))
-        texts = [read_message(stored).text for stored in plan.messages.rebuild(INERT)]
+        texts = [*map(_text, plan.messages.rebuild(INERT))]
         spans: list[tuple[int, list[bytes]]] = []
-        for card, text, terms in zip(plan.cards, texts, _core.terms_of(texts), strict=True):
+        for card, terms in zip(plan.cards, _core.terms_of(texts), strict=True):
             if not spans or card != spans[-1][0] + len(spans[-1][1]) or len(spans[-1][1]) == SPAN_CARDS:
                 spans.append((card, []))
-            spans[-1][1].append(b"" if text is UNREADABLE else terms)
+            spans[-1][1].append(terms)
         stamps = state.created_us, state.stamp, search.new_stamp()
         return Amendment(state.thread, *stamps, plan.version, plan.dropped, spans)
 
@@ -106,3 +106,11 @@ def _plan(state: Unindexed, thread: Thread) -> _Plan:
     cards = thread.fetching(thread.mirror.read_cards, Numbers(some))
     messages = thread.decode_items(Numbers([card[0] for card in cards]))
     return _Plan(thread.version if len(missing) <= MESSAGES_PER_READ else None, dropped, some, messages)
+
+
+def _text(stored: Any) -> str:
+    """Or more than its text, since hits are checked: plain content is taken as it is, in a tenth of the time."""
+    if type(stored) is dict and type(content := stored.get("content")) is str and content:
+        return content
+    text = read_message(stored).text
+    return "" if text == UNREADABLE else text
