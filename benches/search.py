@@ -55,7 +55,9 @@ def main():
     rows, databases = {}, []
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        for count, url in zip(options.messages, options.url or [folder / str(n) for n in options.messages], strict=True):
+        for count, url in zip(
+            options.messages, options.url or [folder / str(n) for n in options.messages], strict=True
+        ):
             with threadkeep.open(url) as db:
                 text_bytes = fill(db, source, count, options.session)
             before = 0 if options.url else url.stat().st_size

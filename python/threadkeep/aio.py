@@ -48,6 +48,7 @@ class AsyncScope:
     ) -> Usage | dict[Any, Usage]:
         """As `Scope.usage`."""
         return await self._engine.workers.run(add_up, self._scope, None, by, since, until)
+
     async def sessions(
         self, limit: int = 50, *, cursor: str | None = None, offset: int = 0, exclude_prefix: str = ""
     ) -> Page[AsyncSession, Awaitable[int]]:

@@ -105,6 +105,7 @@ class Scope:
     ) -> Usage | dict[Any, Usage]:
         """The tokens that model calls have used, in all or by "session", "model" or "day"."""
         return add_up(self, None, by, since, until)
+
     def sessions(
         self, limit: int = 50, *, cursor: str | None = None, offset: int = 0, exclude_prefix: str = ""
     ) -> Page[Session, int]:

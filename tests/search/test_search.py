@@ -106,6 +106,12 @@ def test_edits_and_abandoned_branches_leave_the_results(db):
     assert [hit.message.in_context for hit in db.search("cherry")] == [False]
 
 
+def test_notes_and_thinking_are_not_searched(db):
+    answer = {"role": "assistant", "content": [{"type": "text", "text": "banana"}]}
+    db.session("a", create=True).append("apple", answer, note="hidden", thinking="hidden")
+    assert (found(db, "hidden"), found(db, "apple"), found(db, "banana")) == ([], ["apple"], ["banana"])
+
+
 def test_a_copy_is_searched_and_outlives_its_source(db):
     chat(db, "a", "apple")
     assert found(db, "apple")

@@ -1,10 +1,11 @@
 import operator
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langgraph.channels.delta import DeltaChannel
+from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, StateGraph, add_messages
 from openai.types import CompletionUsage
 
@@ -61,6 +62,30 @@ def test_a_copy_pays_only_for_its_own_calls_even_if_it_edits_the_others(db):
     graph.update_state(fork, {"messages": [reply("edited", id=inherited.id)]})
     ask(graph, fork)
     assert {id: usage.calls for id, usage in db.usage("session").items()} == {"t": 1, "fork": 1}
+
+
+def test_a_fork_starts_at_zero(db):
+    session = db.session("s", create=True)
+    session.append("hi", reply(id="r"))
+    fork = session.fork()
+    fork.append(reply(id="r"))
+    assert (fork.usage(), db.usage().calls) == (Usage(), 1)
+
+
+def test_copying_in_again_adds_nothing_and_keeps_the_day(db, url, tmp_path):
+    stock, middle = str(tmp_path / "stock.db"), str(tmp_path / "middle.db")
+    with SqliteSaver.from_conn_string(stock) as saver:
+        ask(graph_of(saver))
+        for one in [*saver.list(None)]:
+            old = {**one.checkpoint, "ts": "2020-01-02T03:04:05+00:00"}
+            saver.put(
+                one.parent_config or {"configurable": {"thread_id": "t", "checkpoint_ns": ""}}, old, one.metadata, {}
+            )
+    for _ in range(2):
+        threadkeep.copy(stock, middle)
+        threadkeep.copy(middle, url)
+        assert db.usage("day") == {date(2020, 1, 2): Usage(100, 10, 40, None, calls=1)}
+        assert len(db.search("done")) == 1
 
 
 def test_counts_that_come_later_fill_in_the_call(db):
