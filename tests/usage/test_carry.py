@@ -12,7 +12,7 @@ CARRY = [{"name": "look", "arguments": str(number) * 40} for number in range(5)]
 
 
 @pytest.mark.parametrize(("limit", "kept"), [(None, CARRY), (150, CARRY[-2:]), (10, [])])
-@pytest.mark.parametrize("channel", ["list", "delta"])
+@pytest.mark.parametrize("channel", ["list", "delta", "transcript"])
 @pytest.mark.parametrize("write", [list, Overwrite])
 def test_a_stored_carry_is_capped_on_request_and_the_live_one_never(sqlite_url, channel, write, limit, kept):
     summary = HumanMessage("so far", id="s", additional_kwargs={"lc_source": "summarization", "turn_carry": [*CARRY]})

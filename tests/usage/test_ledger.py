@@ -5,6 +5,7 @@ from typing import Annotated, TypedDict
 import pytest
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langgraph.channels.delta import DeltaChannel
+from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, StateGraph, add_messages
 from openai.types import CompletionUsage
@@ -18,6 +19,7 @@ ANSWER = {"role": "assistant", "content": "hi"}
 CHANNELS = {
     "list": add_messages,
     "concatenated": operator.add,
+    "transcript": TranscriptChannel(list),
     "delta": DeltaChannel(lambda state, writes: add_messages(state, [one for write in writes for one in write])),
 }
 
