@@ -4,6 +4,7 @@ import os
 import sqlite3
 import zlib
 from contextlib import closing
+from datetime import UTC, datetime
 from fractions import Fraction
 from pathlib import Path
 
@@ -267,3 +268,30 @@ def test_owners_come_from_metadata_and_credentials_stay_behind(stock_file, db):
     assert (metadata["model"], "api_key" in metadata) == ("m", False)
     with pytest.raises(threadkeep.NotFound):
         db.for_user("bob").saver().get_tuple(config("a"))
+
+
+@pytest.mark.parametrize("graph", [chat, delta_chat])
+def test_a_copied_thread_is_a_session_like_any_other(stock, db, graph):
+    with stock_saver(stock) as saver:
+        said = talk(graph(saver), "a", 4)
+    threadkeep.copy(stock, db)
+    said += talk(graph(db.saver()), "a")[-2:]
+    session = db.session("a")
+    assert [message.id for message in session.messages()] == [message.id for message in said]
+    assert (session.title, session.message_count, session.usage().calls) == ("a secret question", 10, 5)
+    assert len(db.search("secret")) == 1
+
+
+def test_times_and_usage_are_those_of_the_checkpoints(stock_file, db):
+    first, last = datetime(2024, 5, 1, tzinfo=UTC), datetime(2024, 5, 3, tzinfo=UTC)
+    question = HumanMessage("hi", id="1")
+    reply = AIMessage("hello", id="2", usage_metadata={"input_tokens": 3, "output_tokens": 4, "total_tokens": 7})
+    with stock_saver(stock_file) as saver:
+        asked = put(saver, "a", {"messages": [question]}, ts=first.isoformat())
+        threadkeep.copy(stock_file, db)
+        saver.put_writes(asked, [("messages", [reply])], "task")
+        put(saver, "a", {"messages": [question, reply]}, asked, ts=last.isoformat())
+    threadkeep.copy(stock_file, db)
+    session = db.session("a")
+    assert [session.created_at, session.updated_at] == [m.created_at for m in session.messages()] == [first, last]
+    assert {day: usage.output for day, usage in db.usage("day").items()} == {first.date(): 4}

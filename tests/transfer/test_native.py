@@ -60,3 +60,26 @@ def test_streams_come_along_and_keep_their_owners(db, other):
         source.stream("jobs").append("there")
         assert list(threadkeep.copy(other, db).failed) == ["stream jobs"]
         assert events(db, "jobs") == ["a", "c", "here"]
+
+
+def test_a_session_brings_all_that_belongs_to_it(db, other, tmp_path):
+    with threadkeep.open(other) as source:
+        project = source.for_project(tmp_path)
+        project.update(meta={"name": "first"})
+        session = project.session("a", create=True)
+        session.append({"role": "user", "content": "a needle"})
+        session.update(title="Sewing", meta={"pinned": True})
+        session.record_usage({"input_tokens": 3, "output_tokens": 4})
+        threadkeep.copy(other, db)
+        assert len(db.search("needle")) == 1  # which indexes it, and is no change
+        project.update(meta={"name": "second"})
+        session.update(title="Mending")
+        assert threadkeep.copy(other, db).copied == 1
+        copied = db.for_project(tmp_path).session("a")
+        assert (copied.title, copied.meta, copied.usage()) == ("Mending", {"pinned": True}, session.usage())
+        assert (db.for_project(tmp_path).meta, len(db.search("needle"))) == ({"name": "second"}, 1)
+        db.for_project(tmp_path).update(meta={"name": "here"})
+        project.update(meta={"name": "there"})
+        assert len(threadkeep.copy(other, db).failed) == 1
+        assert db.for_project(tmp_path).meta == {"name": "here"}
+    assert list(threadkeep.copy(db, tmp_path / "stock.db", format="langgraph").skipped) == ["a"]

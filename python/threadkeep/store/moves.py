@@ -23,7 +23,6 @@ from threadkeep.store.threads import (
 )
 
 _STREAM_TABLES = (streams.STREAMS, streams.PACKS, streams.TAIL, streams.PRODUCERS)
-_LOCAL_COLUMNS = ("origin", "is_indexed", "index_stamp")  # a server or a search changes them unasked
 
 # Digests of the last copy: as it was sent, and as it stood here once it had arrived.
 _DIGESTS = {"sent": "BLOB NOT NULL", "arrived": "BLOB NOT NULL"}
@@ -44,12 +43,11 @@ def _hash(value: object) -> bytes:
 
 
 def _digest(dump: Dump) -> bytes:
+    """It leaves out the origin, which a server stamps on whatever it receives."""
     hashed = hashlib.sha256()
     for table, rows in sorted(dump.items()):
         for row in rows:
-            hashed.update(
-                ormsgpack.packb([table, sorted(item for item in row.items() if item[0] not in _LOCAL_COLUMNS)])
-            )
+            hashed.update(ormsgpack.packb([table, sorted(item for item in row.items() if item[0] != "origin")]))
     return hashed.digest()
 
 

@@ -115,7 +115,7 @@ class _Import:
         self._is_read = self._has_changed = False
         self._owner = ""
         self._blobs: dict[str, tuple[Typed, Any]] = {}
-        self._captured: list[tuple[CapturedCheckpoint, int] | CapturedWrites] = []
+        self._captured: list[tuple[CapturedCheckpoint | CapturedWrites, int]] = []  # each with its time
         self._checkpoints = self._writes = 0
         self._time_ms: int | None = None  # of the last checkpoint stored, which dates the writes that follow it
 
@@ -160,7 +160,11 @@ class _Import:
             entries, size = len(self._captured), sum([len(write.data) for write in row.writes])
             if row.body is not None and row[:2] not in self._has_checkpoints:
                 size += self._capture_checkpoint(row, row.body)
-            self._capture_writes(row)
+                time_us = self._captured[-1][1]
+            else:
+                stored = self.thread.checkpoint(row.ns, row.id)
+                time_us = _time_us(stored and self._codec.loads(*stored.header).get("ts"))
+            self._capture_writes(row, time_us)
             yield size, len(self._captured) - entries
         self._is_read = True
 
@@ -202,7 +206,7 @@ class _Import:
                 versions[TASKS] = max(versions.values(), default=f"{1:032}.0")
         return {**checkpoint, "channel_values": values}, size
 
-    def _capture_writes(self, row: CheckpointRow) -> None:
+    def _capture_writes(self, row: CheckpointRow, time_us: int) -> None:
         calls: defaultdict[tuple[str, str, bool], list[WriteRow]] = defaultdict(list)
         for write in row.writes:
             is_here = (row.ns, row.id, write.task, write.position) in self._has_writes
@@ -212,7 +216,7 @@ class _Import:
             values = [(write.channel, self._load((write.tag, write.data))) for write in writes]
             positions = [write.position for write in writes]
             place = (row.ns, row.id, task, path)
-            self._captured.append(CapturedWrites(self._codec, self.thread, place, 0, values, positions))
+            self._captured.append((CapturedWrites(self._codec, self.thread, place, 0, values, positions), time_us))
             self._writes += len(writes)
 
     def _differs(self, row: CheckpointRow, write: WriteRow) -> bool:
@@ -227,13 +231,10 @@ class _Import:
             raise Conflict("the destination's thread was written to during the copy")
         draft.owner, times = self._owner, []
         draft.is_sealed |= self._codec.hides_values
-        for captured in self._captured:
-            if isinstance(captured, CapturedWrites):
-                captured.store(draft, self._time_ms)
-            else:
-                self._time_ms = captured[1] // 1000
-                captured[0].store(draft, self._time_ms)
-                times += [captured[1]] if captured[0].entry.ns == ROOT else []
+        for captured, time_us in self._captured:
+            captured.store(draft, time_us // 1000)
+            if isinstance(captured, CapturedCheckpoint) and captured.entry.ns == ROOT:
+                times.append(time_us)
         counts = [call for call in draft.calls if call[0] == threads.count_messages.name]
         draft.calls[:] = [call for call in draft.calls if call[0] != threads.count_messages.name] + counts[-1:]
         if times:
