@@ -271,15 +271,15 @@ def test_owners_come_from_metadata_and_credentials_stay_behind(stock_file, db):
 
 
 @pytest.mark.parametrize("graph", [chat, delta_chat])
-def test_a_copied_thread_is_a_session_like_any_other(stock, db, graph):
-    with stock_saver(stock) as saver:
+def test_a_copied_thread_is_a_session_like_any_other(stock_file, db, graph):
+    with stock_saver(stock_file) as saver:
         said = talk(graph(saver), "a", 4)
-    threadkeep.copy(stock, db)
+    threadkeep.copy(stock_file, db)
     said += talk(graph(db.saver()), "a")[-2:]
     session = db.session("a")
     assert [message.id for message in session.messages()] == [message.id for message in said]
     assert (session.title, session.message_count, session.usage().calls) == ("a secret question", 10, 5)
-    assert len(db.search("secret")) == 1
+    assert len(db.search("secret")) == 5
 
 
 def test_times_and_usage_are_those_of_the_checkpoints(stock_file, db):

@@ -117,7 +117,6 @@ class _Import:
         self._blobs: dict[str, tuple[Typed, Any]] = {}
         self._captured: list[tuple[CapturedCheckpoint | CapturedWrites, int]] = []  # each with its time
         self._checkpoints = self._writes = 0
-        self._time_ms: int | None = None  # of the last checkpoint stored, which dates the writes that follow it
 
     def _open(self, name: str) -> Thread:
         """It is kept out of the database's cache, which a copy would only flush."""

@@ -64,7 +64,7 @@ def find(scope: Scope, text: str, limit: int | None, session: object = None) -> 
 
 
 def _matches(session: Session, cards: list[int], query: Query, most: int) -> list[Hit[Session]]:
-    messages = session._read(partial(_still_there, cards)).records(session._engine.codec)
+    messages = session._read(partial(_still_there, cards)).records(session._codec)
     return [Hit(session, message, snippet) for message in messages if (snippet := query.snippet(message.text))][:most]
 
 
