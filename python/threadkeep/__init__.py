@@ -26,8 +26,10 @@ from threadkeep.errors import (
     WrongFormat,
 )
 from threadkeep.sessions.aio import AsyncSession
+from threadkeep.sessions.inbox import Mail
 from threadkeep.sessions.listing import Page
 from threadkeep.sessions.reading import Message, Messages
+from threadkeep.sessions.run import AsyncRun, Run
 from threadkeep.sessions.search import Hit, Hits
 from threadkeep.sessions.session import Session
 from threadkeep.sessions.turns import Turn
@@ -38,6 +40,7 @@ from threadkeep.transfer import CopyReport, copy
 
 __all__ = [
     "AsyncDatabase",
+    "AsyncRun",
     "AsyncScope",
     "AsyncSession",
     "AsyncStream",
@@ -57,11 +60,13 @@ __all__ = [
     "Hit",
     "Hits",
     "InvalidInput",
+    "Mail",
     "Message",
     "Messages",
     "NotFound",
     "OutOfOrder",
     "Page",
+    "Run",
     "Scope",
     "Sealed",
     "Session",

@@ -14,6 +14,7 @@ from threadkeep.history import DEFAULT_CACHE_BYTES, History
 from threadkeep.history.serializers import codec_for, restricted
 from threadkeep.limits import checked_name
 from threadkeep.sessions import details, listing
+from threadkeep.sessions.lease import Keeper
 from threadkeep.sessions.listing import Page
 from threadkeep.sessions.rows import open_row
 from threadkeep.sessions.search import Hits, find
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
     from threadkeep.langgraph import ThreadkeepSaver
     from threadkeep.langgraph.meter import Meter
+    from threadkeep.langgraph.middleware import InboxMiddleware
 
 
 class Engine:
@@ -41,11 +43,13 @@ class Engine:
         self.seal = self.codec.seal
         self.history = History(store, cache_bytes)
         self.workers = Workers()
+        self.keeper = Keeper(store)
         self.streams = Streams(store, self.workers, self.seal)
 
     def close(self) -> None:
         self.streams.close()
         self.workers.close()
+        self.keeper.close()
         self.history.close()
         self.store.close()
 
@@ -82,6 +86,12 @@ class Scope:
         from threadkeep.langgraph.meter import Meter
 
         return Meter(self)
+
+    def middleware(self) -> InboxMiddleware:
+        """For `create_agent` and deepagents, last in the list: it delivers a session's mail and obeys `stop`."""
+        from threadkeep.langgraph.middleware import InboxMiddleware
+
+        return InboxMiddleware(self)
 
     def session(self, id: object = None, create: bool = False) -> Session:
         """The session with this id, made first if it is missing and `create` is true.

@@ -14,6 +14,9 @@ MAX_REQUEST_VALUES = 4_000_000
 MAX_QUERY_CHARS = 1000
 """Of a search."""
 
+MAX_MAIL_BYTES = 32 << 20
+"""One message in an inbox, as JSON. A run reads all that waits before each call of the model."""
+
 
 def check_request_size(size: int, limit: int) -> None:
     if size > limit:

@@ -37,6 +37,13 @@ def use_everything(scope):
     saver.prune(["copy"])
     saver.delete_thread("copy")
     scope.session("plain", create=True).append({"role": "user", "content": "secret"}, usage={"input_tokens": 1})
+    plain = scope.session("plain")
+    plain.send("secret")
+    with plain.run() as running:
+        running.receive()
+        plain.unsend(plain.send("secret"))
+        plain.stop()
+    plain.send("a secret that waits")
     scope.search("secret")
     scope.usage("session")
 

@@ -16,6 +16,11 @@ def _is_paused_at(thread: Thread, checkpoint: Checkpoint) -> bool:
     return any(map(_is_interrupt, thread.writes(ROOT, checkpoint.id)))
 
 
+def is_paused(thread: Thread) -> bool:
+    latest = thread.latest(ROOT)
+    return latest is not None and _is_paused_at(thread, latest)
+
+
 def note_writes(draft: Draft, writes: Writes) -> None:
     """An interrupt may be stored before its checkpoint is, so the row says which one it belongs to."""
     if writes.ns == ROOT and _is_interrupt(writes):

@@ -29,7 +29,9 @@ from threadkeep.history import DEFAULT_CACHE_BYTES, Draft, Thread, pruning
 from threadkeep.history.codec import Codec
 from threadkeep.langgraph import carry, reading, strands
 from threadkeep.langgraph import metadata as stored_metadata
+from threadkeep.langgraph.runs import within_run
 from threadkeep.langgraph.trust import Allowlist, Codecs
+from threadkeep.langgraph.versions import next_version
 from threadkeep.langgraph.writing import CapturedCheckpoint, CapturedWrites, run_key
 from threadkeep.limits import checked_name
 from threadkeep.store import search, threads
@@ -157,9 +159,7 @@ class ThreadkeepSaver(BaseCheckpointSaver[str]):
         return codec, thread, str(configurable.get("checkpoint_ns") or "")
 
     def get_next_version(self, current: str | int | float | None, channel: None) -> str:
-        """Sorts among the stock savers' versions. The random part keeps two forks' versions apart."""
-        count = int(str(current).partition(".")[0]) if current else 0
-        return f"{count + 1:032}.{os.urandom(5).hex()}"
+        return next_version(current)
 
     # Reading
 
@@ -240,7 +240,7 @@ class ThreadkeepSaver(BaseCheckpointSaver[str]):
             if self.keep:
                 pruning.prune_when_due(draft, self.keep)
 
-        return thread, change
+        return thread, within_run(change, config, ns, checkpoint["channel_values"])
 
     def _capture_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
@@ -255,7 +255,7 @@ class ThreadkeepSaver(BaseCheckpointSaver[str]):
             _claim(draft, codec, config)
             captured.store(draft)
 
-        return thread, change
+        return thread, within_run(change, config, ns)
 
     def put(
         self,

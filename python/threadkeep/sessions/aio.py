@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import AsyncGenerator, Collection
 from datetime import date, datetime
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from threadkeep.sessions.appending import Append, append_to_graph
 from threadkeep.sessions.context import COMPACT_AT, Request, Summarize
+from threadkeep.sessions.inbox import Inbox
 from threadkeep.sessions.incoming import plain_messages
+from threadkeep.sessions.lease import LEASE_SECONDS
+from threadkeep.sessions.rows import Status
+from threadkeep.sessions.run import AsyncRun
 from threadkeep.sessions.session import Session
 from threadkeep.sessions.turns import TurnLike
 from threadkeep.sessions.units import Counter
 from threadkeep.sessions.usage import Usage, add_up
 from threadkeep.store.usage import Grouping
+from threadkeep.streams import Event
 from threadkeep.twins import twin
+
+if TYPE_CHECKING:
+    from agents import SessionSettings
+
+    from threadkeep.openai_agents.session import AgentsSession
 
 
 class AsyncSession:
@@ -55,7 +65,15 @@ class AsyncSession:
     def message_count(self) -> int:
         return self._blocking.message_count
 
+    @property
+    def status(self) -> Status:
+        return self._blocking.status
+
     refresh = twin(Session.refresh)
+    unsend = twin(Session.unsend)
+    inbox = twin(Session.inbox)
+    stop = twin(Session.stop)
+    events = twin(Session.events)
     update = twin(Session.update)
     annotate = twin(Session.annotate)
     messages = twin(Session.messages)
@@ -80,6 +98,27 @@ class AsyncSession:
     async def fork(self, turn: TurnLike | None = None, *, id: object = None) -> AsyncSession:
         """As `Session.fork`."""
         return AsyncSession(await self._engine.workers.run(self._blocking.fork, turn, id=id))
+
+    async def send(self, message: Any, *, id: object = None) -> str:
+        """As `Session.send`. The message is captured before the first await."""
+        inbox = Inbox.of(self._blocking)
+        name, posting = inbox.letter(message, id)
+        await self._engine.workers.run(inbox.post, [posting])
+        return name
+
+    def run(self, *, resume: bool = False, lease_seconds: float = LEASE_SECONDS) -> AsyncRun:
+        """As `Session.run`, for `async with`."""
+        return AsyncRun(self._blocking.run(resume=resume, lease_seconds=lease_seconds))
+
+    def follow(self, after: int | str | None = None) -> AsyncGenerator[Event, None]:
+        """As `Session.follow`. While it waits, it holds no thread."""
+        return self._blocking._stream().aio.follow(after)
+
+    def openai(self, settings: SessionSettings | None = None) -> AgentsSession:
+        """As `Session.openai`. A session that a graph owns is refused at its first use."""
+        from threadkeep.openai_agents.session import AgentsSession
+
+        return AgentsSession(self._blocking, settings)
 
     async def append(
         self,

@@ -6,7 +6,6 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from threadkeep._core import Each, Numbers
-from threadkeep.errors import Conflict
 from threadkeep.history import Draft
 from threadkeep.history.transcript import Origin, Transcript, message_id
 from threadkeep.sessions import head
@@ -28,8 +27,8 @@ class Append:
         self.thread = session._thread()
         self.calls: list[Call] = []  # procedures that commit with the messages
         self.origin = Origin(os.urandom(8).hex(), now_us() // 1000)
-        self._charges = AppendedCharges(session, messages if by_id else [], usage, self.origin.time_ms)
-        self.calls += self._charges.calls
+        self.charges = AppendedCharges(session, messages if by_id else [], usage, self.origin.time_ms)
+        self.calls += self.charges.calls
         self._by_id, self._ids = by_id, [message.get("id") for message in messages]
         self._snapshot = session._engine.codec.capture(self.thread, [Each(messages)])
 
@@ -43,7 +42,7 @@ class Append:
         if head.has_graph(thread):
             return None
         transcript = Transcript.at(thread, head.current(thread).lists)
-        self._charges.store(draft)
+        self.charges.store(draft)
         keys = transcript.add(self.encode(), self.origin, by_id=self._by_id)
         head.advance(draft, transcript.save())
         ids = [*map(message_id, keys, self._ids)]
@@ -52,4 +51,6 @@ class Append:
 
 
 def append_to_graph(append: Append) -> list[str]:
-    raise Conflict(f"a graph owns the session {append.session.id!r}")
+    from threadkeep.langgraph import appending
+
+    return appending.append_to_graph(append)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from threadkeep.errors import Conflict
-from threadkeep.history import Draft, pruning
+from threadkeep.history import Draft, pauses, pruning
 from threadkeep.history.checkpoints import STRAND_PREFIX
 from threadkeep.history.entries import ROOT
 from threadkeep.history.transcript import HEAD_RECORD, announce, head_lists
@@ -66,3 +66,4 @@ def _cut(draft: Draft, turn: TurnLike) -> None:
     pruning.keep_only(draft, page, survivors, writes)
     announce(draft, lists, head_lists(thread))
     draft.sweep()
+    pauses.restate(draft)

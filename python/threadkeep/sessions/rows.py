@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from threadkeep.errors import InvalidInput, NotFound
 from threadkeep.limits import checked_name
@@ -12,6 +12,8 @@ from threadkeep.store.sql import now_us
 
 if TYPE_CHECKING:
     from threadkeep.database import Scope
+
+Status = Literal["idle", "running", "paused", "interrupted"]
 
 
 class SessionRow(NamedTuple):
@@ -24,6 +26,7 @@ class SessionRow(NamedTuple):
     sealed: int
     automatic_title: str | None
     details: bytes | None
+    status: Status
 
 
 def no_such_session(id: str) -> NotFound:

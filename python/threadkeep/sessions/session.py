@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Generator, Mapping
 from datetime import date, datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, overload
@@ -16,17 +16,24 @@ from threadkeep.limits import checked_count
 from threadkeep.sessions import forking, labels, reading, subagents, turns
 from threadkeep.sessions.appending import Append, append_to_graph
 from threadkeep.sessions.context import COMPACT_AT, Request, Summarize
+from threadkeep.sessions.inbox import Inbox, Mail
 from threadkeep.sessions.incoming import plain_messages
+from threadkeep.sessions.lease import LEASE_SECONDS, Lease, stop
 from threadkeep.sessions.reading import Messages
-from threadkeep.sessions.rows import SessionRow, find_row, no_such_session
+from threadkeep.sessions.rows import SessionRow, Status, find_row, no_such_session
+from threadkeep.sessions.run import Run
 from threadkeep.sessions.turns import Turn, TurnLike
 from threadkeep.sessions.units import Counter
 from threadkeep.sessions.usage import Usage, add_up, record_usage
 from threadkeep.store.sessions import GONE, require_session
 from threadkeep.store.usage import Grouping
+from threadkeep.streams import Event, EventPage, Stream
 
 if TYPE_CHECKING:
+    from agents import SessionSettings
+
     from threadkeep.database import Scope
+    from threadkeep.openai_agents.session import AgentsSession
     from threadkeep.sessions.aio import AsyncSession
 
 R = TypeVar("R")
@@ -38,6 +45,7 @@ class Session:
     def __init__(self, scope: Scope, row: SessionRow) -> None:
         self._scope, self._engine, self._tenant, self._row = scope, scope._engine, scope._tenant, row
         self.id = row.id
+        self._lease: Lease | None = None  # while a run that was started through this handle lasts
         self._title, self._meta = labels.read(self)
 
     def __repr__(self) -> str:
@@ -79,6 +87,11 @@ class Session:
     @property
     def message_count(self) -> int:
         return self._row.messages
+
+    @property
+    def status(self) -> Status:
+        """`paused` waits for approval, and `interrupted` lost its last run to a crash."""
+        return self._row.status
 
     def refresh(self) -> None:
         """Brings the attributes up to date."""
@@ -172,7 +185,51 @@ class Session:
         """Counts a call that leaves no message, such as a summary's. The same `id` never counts twice."""
         record_usage(self, usage, id, model)
 
+    def send(self, message: Any, *, id: object = None) -> str:
+        """Puts text or a message in the inbox, durably, and returns its id. An id that was sent before adds nothing."""
+        inbox = Inbox.of(self)
+        name, posting = inbox.letter(message, id)
+        inbox.post([posting])
+        return name
+
+    def unsend(self, id: object) -> bool:
+        """Takes mail back. False if it is too late, or there is no such mail."""
+        return Inbox.of(self).withdraw(id)
+
+    def inbox(self) -> list[Mail]:
+        """The mail that is not in the transcript yet, oldest first."""
+        return list(Inbox.of(self).read().values())
+
+    def run(self, *, resume: bool = False, lease_seconds: float = LEASE_SECONDS) -> Run:
+        """Holds the session for a `with` block. That raises `Busy` if it is held, or is paused and not to `resume`."""
+        return Run(self, resume=resume, lease_seconds=lease_seconds)
+
+    def stop(self) -> bool:
+        """Has the run, in whichever process, raise `Stopped` at its next emit or hook. False if there is none."""
+        return stop(self)
+
+    def events(self, after: int | str | None = None, *, last: int | None = None, limit: int | None = None) -> EventPage:
+        """A page of what its runs emitted, without waiting."""
+        return self._stream().read(after, last=last, limit=limit)
+
+    def follow(self, after: int | str | None = None) -> Generator[Event, None, None]:
+        """Its events after the id `after`, then each new one, until the session is deleted."""
+        return self._stream().follow(after)
+
+    def openai(self, settings: SessionSettings | None = None) -> AgentsSession:
+        """This session for the OpenAI Agents SDK's `Runner`."""
+        from threadkeep.openai_agents.session import AgentsSession, refuse_graph
+
+        self._read(refuse_graph)
+        return AgentsSession(self, settings)
+
     # What the modules behind these methods build on
+
+    def _stream(self) -> Stream:
+        return self._engine.streams.of_thread(self._tenant, self.id)
+
+    def _set_status(self, status: Status) -> None:
+        self._row = self._row._replace(status=status)
 
     def _thread(self) -> Thread:
         return self._engine.history.thread(self.id, self._engine.seal)
@@ -221,6 +278,9 @@ class Session:
         draft.is_sealed |= self._engine.codec.hides_values
         if not draft.thread.version:  # a write would make a deleted thread again
             draft.calls.append(require_session(self.id, self._row.created_us))
+        if lease := self._lease:
+            lease.has_written = True
+            draft.calls.append(lease.guard)
         return change(draft)
 
     def _explained(self, refusal: Refused) -> Exception:

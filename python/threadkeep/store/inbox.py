@@ -27,12 +27,14 @@ INBOX = Table(
 )
 RECEIPTS = Table("receipts", {"thread": "TEXT NOT NULL", "name": "INTEGER NOT NULL"}, key="thread, name")
 
+_AS_SEALED = Require("EXISTS (SELECT 1 FROM tk.threads WHERE thread = :thread AND sealed <= :is_sealed)", SEALED)
+
 post_mail = Procedure(
     "post_mail",
     {"thread": "TEXT", "name": "INTEGER", "chance": "INTEGER", "data": "BLOB", "is_sealed": "INTEGER"},
     LOCK_THREAD,
     Require(f"EXISTS (SELECT 1 FROM tk.threads WHERE thread = :thread AND {VISIBLE})", NOT_OWNED),
-    Require("EXISTS (SELECT 1 FROM tk.threads WHERE thread = :thread AND sealed <= :is_sealed)", SEALED),
+    _AS_SEALED,
     "UPDATE tk.threads SET sealed = 1 WHERE thread = :thread AND sealed < :is_sealed",
     """INSERT INTO tk.inbox (thread, name, data, ticket) SELECT :thread, :name, :data,
            coalesce((SELECT max(ticket) + 1 + (:chance & 4294967295) FROM tk.inbox WHERE thread = :thread), :chance)
@@ -49,23 +51,23 @@ require_quiet = Procedure(
     {"thread": "TEXT"},
     LOCK_THREAD,
     Require("NOT EXISTS (SELECT 1 FROM tk.leases WHERE thread = :thread)", IN_USE),
-    Require("NOT EXISTS (SELECT 1 FROM tk.inbox WHERE thread = :thread)", IN_USE),
 )
+require_seal = Procedure("require_seal", {"thread": "TEXT", "is_sealed": "INTEGER"}, _AS_SEALED)
 
 
 @operation(single=True)
-def read_inbox(tx: Transaction, thread: str) -> tuple[int, bool, list[Row]]:
-    """The lease's token or 0, whether its run is to stop, and `(ticket, data)` of the mail, oldest first."""
+def read_inbox(tx: Transaction, thread: str) -> tuple[int, bool, str, list[Row]]:
+    """The lease's token or 0, whether its run is to stop, the thread's origin, and the mail's `(ticket, data)`."""
     rows = tx.rows(
-        f"""SELECT l.token, l.stopping, i.ticket, i.data FROM tk.threads t
+        f"""SELECT l.token, l.stopping, t.origin, i.ticket, i.data FROM tk.threads t
             LEFT JOIN tk.leases l ON l.thread = :thread LEFT JOIN tk.inbox i ON i.thread = :thread
             WHERE t.thread = :thread AND {VISIBLE} ORDER BY i.ticket""",
         thread=thread,
     )
     if not rows:
         raise NotFound(f"there is no session {thread!r}")
-    token, stopping, first, _ = rows[0]
-    return token or 0, bool(stopping), [] if first is None else [row[2:] for row in rows]
+    token, stopping, origin, first, _ = rows[0]
+    return token or 0, bool(stopping), origin, [] if first is None else [row[3:] for row in rows]
 
 
 @operation(writes=True)

@@ -36,7 +36,9 @@ hold_lease = Procedure(
     Require("EXISTS (SELECT 1 FROM tk.leases WHERE thread = :thread AND token = :token)", FENCED),
 )
 pause_thread = Procedure(
-    "pause_thread", {"thread": "TEXT", "place": "TEXT"}, "UPDATE tk.threads SET paused = :place WHERE thread = :thread"
+    "pause_thread",
+    {"thread": "TEXT", "place": "TEXT"},
+    "UPDATE tk.threads SET paused = :place WHERE thread = :thread AND paused <> :place",
 )
 unpause_thread = Procedure(
     "unpause_thread",
@@ -74,15 +76,9 @@ def lock_session(tx: Transaction, thread: str) -> None:
         raise NotFound(f"there is no session {thread!r}")
 
 
-@operation(single=True)
-def read_status(tx: Transaction, thread: str) -> str | None:
-    row = tx.row(f"SELECT {status_of(tx, 't')} FROM tk.threads t WHERE thread = :thread AND {VISIBLE}", thread=thread)
-    return row[0] if row else None
-
-
 @operation(writes=True)
 def take_lease(
-    tx: Transaction, thread: str, holder: list[int], lasting_us: int, resume: bool, dead: int
+    tx: Transaction, thread: str, holder: tuple[int, int, int], lasting_us: int, resume: bool, dead: int
 ) -> tuple[str, list[int], int]:
     """Gives the lease to `holder`, a token, machine and process, unless it is live and its token is not `dead`.
 
@@ -113,7 +109,7 @@ def take_lease(
 
 
 @operation(writes=True)
-def renew_leases(tx: Transaction, leases: list[list[str | int]]) -> None:
+def renew_leases(tx: Transaction, leases: list[tuple[str, int, int]]) -> None:
     """Each is a thread, a token and how many microseconds it is to last."""
     renewal = f"UPDATE tk.leases SET expires_at = {clock(tx)} + :lasting_us WHERE thread = :thread AND token = :token"
     for thread, token, lasting_us in sorted(leases):
@@ -135,12 +131,17 @@ def request_stop(tx: Transaction, thread: str) -> int:
     return row[0] if row else 0
 
 
+@operation(single=True)
+def read_outcome(tx: Transaction, thread: str, ticket: int) -> tuple[bool, bool]:
+    """Whether the thread is paused, and whether the mail with that ticket is still waiting."""
+    waiting = "EXISTS (SELECT 1 FROM tk.inbox WHERE thread = :thread AND ticket = :ticket)"
+    sql = f"SELECT paused, {waiting} FROM tk.threads WHERE thread = :thread AND {VISIBLE}"
+    paused, is_waiting = tx.row(sql, thread=thread, ticket=ticket) or ("", False)
+    return bool(paused), bool(is_waiting)
+
+
 @operation(writes=True)
-def release_lease(tx: Transaction, thread: str, token: int, ticket: int) -> bool:
-    """Returns whether the mail with that ticket is still waiting."""
-    if not find_thread(tx, thread, lock=True):
-        return False
-    if tx.change("DELETE FROM tk.leases WHERE thread = :thread AND token = :token", thread=thread, token=token):
+def release_lease(tx: Transaction, thread: str, token: int) -> None:
+    release = "DELETE FROM tk.leases WHERE thread = :thread AND token = :token"
+    if find_thread(tx, thread, lock=True) and tx.change(release, thread=thread, token=token):
         tx.change("UPDATE tk.inbox SET taken = 0 WHERE thread = :thread AND taken = 1", thread=thread)
-    waiting = "SELECT 1 FROM tk.inbox WHERE thread = :thread AND ticket = :ticket"
-    return bool(ticket and tx.row(waiting, thread=thread, ticket=ticket))

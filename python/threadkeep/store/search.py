@@ -14,8 +14,8 @@ from typing import NamedTuple
 from threadkeep.errors import InvalidInput
 from threadkeep.limits import MAX_QUERY_CHARS
 from threadkeep.store.postings import Postings
-from threadkeep.store.sessions import _SESSIONS
 from threadkeep.store.sessions import _in_scope as in_scope
+from threadkeep.store.sessions import select_sessions
 from threadkeep.store.sql import Row, Table, Transaction, operation
 from threadkeep.store.threads import BEFORE_DELETE, VISIBLE
 
@@ -171,7 +171,7 @@ def find_terms(tx: Transaction, terms: list[int], thread: str | None, limit: int
         found[name] = sorted(cards, reverse=True)[:limit]
         if (limit := limit - len(cards)) <= 0:
             break
-    rows = {row[0]: row for row in tx.rows(f"{_SESSIONS} WHERE thread IN :threads", threads=[*found])}
+    rows = {row[0]: row for row in tx.rows(f"{select_sessions(tx)} WHERE thread IN :threads", threads=[*found])}
     sql = f"SELECT count(*) FROM tk.threads WHERE {_behind(tx, sealed=True)} {only}"
     return [(rows[name], cards) for name, cards in found.items()], tx.rows(sql, thread=thread or "")[0][0]
 

@@ -1,5 +1,6 @@
 """Threads as a list of sessions shows them, and the titles and metadata of sessions and scopes."""
 
+from threadkeep.store.leases import status_of
 from threadkeep.store.sql import Procedure, Require, Row, Table, Transaction, operation
 from threadkeep.store.threads import VISIBLE, find_thread
 
@@ -14,9 +15,6 @@ LABELS = Table(
 SCOPES = Table(
     "scopes", {"owner": "TEXT NOT NULL", "project": "TEXT NOT NULL", "details": "BLOB NOT NULL"}, key="owner, project"
 )
-
-_SESSIONS = """SELECT thread, owner, project, created_at, updated_at, messages, sealed, automatic_title, details
-               FROM tk.threads LEFT JOIN tk.labels USING (thread)"""
 
 set_automatic_title = Procedure(
     "set_automatic_title",
@@ -41,9 +39,14 @@ def _in_scope(tx: Transaction, without_prefix: str = "") -> str:
     return " AND ".join(conditions) or "1 = 1"
 
 
+def select_sessions(tx: Transaction) -> str:
+    return f"""SELECT thread, owner, project, created_at, updated_at, messages, sealed, automatic_title, details,
+               {status_of(tx, "threads")} FROM tk.threads LEFT JOIN tk.labels USING (thread)"""
+
+
 @operation(single=True)
 def read_session(tx: Transaction, thread: str) -> Row | None:
-    sql = f"{_SESSIONS} WHERE thread = :thread AND {VISIBLE} AND (:project = '' OR project = :project)"
+    sql = f"{select_sessions(tx)} WHERE thread = :thread AND {VISIBLE} AND (:project = '' OR project = :project)"
     return tx.row(sql, thread=thread)
 
 
@@ -54,7 +57,7 @@ def list_sessions(
     """Newest first, from below an `(updated_at, thread)`."""
     time, thread = below or (0, "")
     return tx.rows(
-        f"""{_SESSIONS} WHERE {_in_scope(tx, without_prefix)}
+        f"""{select_sessions(tx)} WHERE {_in_scope(tx, without_prefix)}
             {"AND (updated_at, thread) < (:time, :thread)" if below else ""}
             ORDER BY updated_at DESC, thread DESC LIMIT :limit OFFSET :offset""",
         time=time,

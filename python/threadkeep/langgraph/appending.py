@@ -1,0 +1,177 @@
+"""Adding messages to a thread that a graph owns, without the graph: a child checkpoint that starts no node."""
+
+from __future__ import annotations
+
+import json
+import uuid
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from langchain_core.messages import BaseMessage, convert_to_messages, messages_from_dict
+from langgraph.checkpoint.base.id import uuid6
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+
+from threadkeep._core import Each, Numbers, Snapshot
+from threadkeep.errors import Conflict, InvalidInput, Refused
+from threadkeep.history import Draft, Thread
+from threadkeep.history.checkpoints import add_checkpoint, add_writes
+from threadkeep.history.codec import INERT, Codec
+from threadkeep.history.entries import ROOT, Checkpoint, Writes
+from threadkeep.history.messages import MESSAGES
+from threadkeep.history.transcript import Transcript, head_lists, key_of_id
+from threadkeep.langgraph import metadata as stored_metadata
+from threadkeep.langgraph import strands
+from threadkeep.langgraph.trust import Codecs
+from threadkeep.langgraph.versions import next_version
+from threadkeep.sessions.inbox import Inbox, sealed
+from threadkeep.sessions.rows import new_id
+from threadkeep.store import inbox
+
+if TYPE_CHECKING:
+    from threadkeep.sessions.appending import Append
+
+COUNTERS = "counters_since_delta_snapshot"
+SENDS = "__pregel_tasks"
+TRIGGERS = ("branch:to:", "__start__")
+
+
+def as_message(plain: dict[str, Any]) -> BaseMessage:
+    """The LangChain message that a plain dict stands for."""
+    try:
+        if "additional_kwargs" in plain and "type" in plain:
+            return messages_from_dict([{"type": plain["type"], "data": plain}])[0]
+        return convert_to_messages([{"content": "", **plain}])[0]
+    except (ValueError, KeyError, TypeError, NotImplementedError) as error:
+        raise InvalidInput(f"a graph cannot take this as a message: {error}") from error
+
+
+def append_to_graph(append: Append) -> list[str]:
+    """At rest it commits a child checkpoint. Otherwise the messages wait in the inbox, and pending work is left be."""
+    session, adding = append.session, GraphAppend(append)
+    for change in (adding.post,) if session._lease else (adding.store_if_quiet, adding.post):
+        try:
+            if session._write(change):
+                break
+        except Refused as refusal:
+            if refusal.reason != inbox.IN_USE:
+                raise sealed(session.id) if refusal.reason == inbox.SEALED else refusal from None
+    return adding.ids
+
+
+class GraphAppend:
+    """The changes that add an `Append`'s messages, less those whose ids the transcript knows."""
+
+    def __init__(self, append: Append) -> None:
+        self._append, self._inbox = append, Inbox.of(append.session)
+        self._codecs = Codecs(append.session._engine.serde or JsonPlusSerializer(), trust=False)
+        self.ids = [str(message.get("id") or new_id()) for message in append.messages]
+        self._plain = {id: {**message, "id": id} for id, message in zip(self.ids, append.messages, strict=True)}
+        self._messages = {id: as_message(message) for id, message in self._plain.items()}
+        if any(message.type == "remove" for message in self._messages.values()):
+            raise InvalidInput("only the graph can remove its messages: use its `update_state`")
+
+    def post(self, draft: Draft) -> bool:
+        draft.calls += [self._inbox.posting(id, self._plain[id]) for id in self._unknown(draft.thread)]
+        draft.calls += self._append.calls
+        return True
+
+    def store_if_quiet(self, draft: Draft) -> bool:
+        if is_stored := self.store(draft):
+            draft.calls.append(inbox.require_quiet(draft.thread.name))
+        return is_stored
+
+    def store(self, draft: Draft) -> bool:
+        """False, and nothing is changed, if the graph has work pending."""
+        thread, parent = draft.thread, draft.thread.latest(ROOT)
+        if parent is None:
+            raise Conflict(f"the session {thread.name!r} was replaced meanwhile")
+        if not (MESSAGES in parent.channels or MESSAGES in parent.deltas):
+            raise Conflict(f"the graph that owns the session {thread.name!r} has no `messages` to append to")
+        if ids := self._unknown(thread):
+            codec = self._codecs.reading(thread.is_trusted)
+            header = codec.loads(*parent.header)
+            if _has_pending_work(thread, parent, header, codec):
+                return False
+            self._append.charges.store(draft)
+            child = self._extended(draft, parent, _child_of(parent, header, codec), ids)
+            add_checkpoint(draft, child, self._append.origin.time_ms)
+            draft.calls.append(inbox.require_seal(thread.name, int(draft.is_sealed)))
+        draft.calls += self._append.calls
+        return True
+
+    def _unknown(self, thread: Thread) -> list[str]:
+        known = Transcript.at(thread, head_lists(thread)).positions
+        return [id for id in self._messages if key_of_id(id) not in known]
+
+    def _extended(self, draft: Draft, parent: Checkpoint, child: Checkpoint, ids: list[str]) -> Checkpoint:
+        """The child with the messages added, in the way of its kind of channel."""
+        thread = draft.thread
+
+        def captured(messages: dict[str, Any]) -> Snapshot:
+            return self._codecs.usual.capture(thread, [Each([messages[id] for id in ids])])
+
+        if parent.strands and MESSAGES in parent.strands:
+            pointer = _extend_strand(draft, child, ids, captured(self._messages))
+            return child._replace(strands={**parent.strands, MESSAGES: pointer})
+        if MESSAGES in parent.deltas:
+            (value,) = captured(self._messages).encode()
+            add_writes(draft, Writes(ROOT, parent.id, child.id, "", 0, False, [(0, MESSAGES, value, (value, False))]))
+            return child._replace(channels={name: held for name, held in child.channels.items() if name != MESSAGES})
+        held = thread.fetching(thread.mirror.read_numbers, parent.channels[MESSAGES])
+        if held is None:
+            raise Conflict(f"the `messages` of the graph that owns the session {thread.name!r} are not a list")
+        (value,) = captured(self._plain if _holds_dicts(thread, held) else self._messages).encode()
+        extended = thread.mirror.write_numbers(held + thread.numbers(value))
+        return child._replace(channels={**child.channels, MESSAGES: extended})
+
+
+def _has_pending_work(thread: Thread, latest: Checkpoint, header: dict[str, Any], codec: Codec) -> bool:
+    if thread.writes(ROOT, latest.id) or any(name.startswith(TRIGGERS) for name in latest.channels):
+        return True
+    if any(name.startswith("join:") and name in latest.channels for name in header.get("updated_channels") or ()):
+        joins = [value for name, value in latest.channels.items() if name.startswith("join:")]
+        if any(codec.rebuild(thread, thread.decode(joins))):
+            return True
+    return SENDS in latest.channels and bool(codec.rebuild(thread, thread.decode([latest.channels[SENDS]]))[0])
+
+
+def _child_of(parent: Checkpoint, header: dict[str, Any], codec: Codec) -> Checkpoint:
+    """What `update_state` would store, were no node to follow."""
+    earlier = json.loads(parent.metadata)
+    metadata = {"source": "update", "step": earlier.get("step", -1) + 1, "parents": {}}
+    counters = dict(earlier.get(COUNTERS) or {})
+    if MESSAGES in parent.deltas:
+        counters[MESSAGES] = [count + 1 for count in counters.get(MESSAGES, (0, 0))]
+    if counters:
+        metadata[COUNTERS] = counters
+    id = str(uuid6(clock_seq=metadata["step"]))
+    if id <= parent.id:  # the parent's writer had a clock ahead of this one
+        id = str(uuid.UUID(int=uuid.UUID(parent.id).int + 1))
+    versions = header["channel_versions"]
+    version = next_version(max(versions.values(), default=None))
+    header = header | {
+        "id": id,
+        "ts": datetime.now(UTC).isoformat(),
+        "channel_versions": {**versions, MESSAGES: version},
+        "updated_channels": [MESSAGES],
+    }
+    encoded = stored_metadata.encode(metadata)
+    return parent._replace(id=id, parent=parent.id, header=codec.dumps(header), metadata=encoded, run=0)
+
+
+def _extend_strand(draft: Draft, child: Checkpoint, ids: list[str], messages: Snapshot) -> tuple[str, int]:
+    name, base = (child.strands or {})[MESSAGES]
+    head = base + len(ids)
+    write = strands.StrandWrite(name, base, head, None, list(range(base + 1, head + 1)), ids, messages)
+    try:
+        strands.store(draft, child, {MESSAGES: write}, [MESSAGES])
+    except strands.StrandConflict:  # an abandoned branch went on from here
+        write = write._replace(name=str(uuid.uuid4()), fork=[name, base])
+        strands.store(draft, child, {MESSAGES: write}, [MESSAGES])
+    return write.name, head
+
+
+def _holds_dicts(thread: Thread, messages: Numbers) -> bool:
+    """Such a graph's nodes would not know what to do with LangChain's messages."""
+    last = thread.decode_items(messages.part(max(0, len(messages) - 1))).rebuild(INERT)
+    return any(isinstance(message, dict) and "additional_kwargs" not in message for message in last)

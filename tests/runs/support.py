@@ -1,0 +1,103 @@
+"""A scripted model, the agents built on it, and processes that die."""
+
+import multiprocessing
+import os
+import signal
+import uuid
+from collections.abc import Callable
+
+from deepagents import create_deep_agent
+from langchain.agents import create_agent
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.tools import tool
+from pydantic import Field
+
+
+class Echo(BaseChatModel):
+    """Calls `work` when told to, and otherwise repeats the last message. Like a provider, it refuses a broken turn."""
+
+    seen: list = Field(default_factory=list)
+    meanwhile: Callable = lambda: None
+
+    @property
+    def _llm_type(self):
+        return "echo"
+
+    def bind_tools(self, tools, **options):
+        return self
+
+    def _generate(self, messages, stop=None, run_manager=None, **options):
+        assert_calls_answered(messages)
+        self.seen.append([message.text for message in messages if message.type != "system"])
+        self.meanwhile()
+        reply = AIMessage(f"re: {messages[-1].text}")
+        if messages[-1].type == "human" and messages[-1].text.startswith("work"):
+            reply = AIMessage("", tool_calls=[{"name": "work", "args": {}, "id": uuid.uuid4().hex}])
+        return ChatResult(generations=[ChatGeneration(message=reply)])
+
+
+def assert_calls_answered(messages):
+    for position, message in enumerate(messages):
+        calls = {call["id"] for call in getattr(message, "tool_calls", ())}
+        results = messages[position + 1 : position + 1 + len(calls)]
+        assert {getattr(result, "tool_call_id", None) for result in results} == calls
+
+
+def build(db, kind="create_agent", model=None, during_work=lambda: None, middleware=()):
+    @tool
+    def work() -> str:
+        """Does some work."""
+        during_work()
+        return "done"
+
+    create = create_agent if kind == "create_agent" else create_deep_agent
+    return create(model or Echo(), [work], checkpointer=db.saver(), middleware=[*middleware, db.middleware()])
+
+
+def drain(agent, session, **options):
+    while session.inbox():
+        with session.run() as run:
+            agent.invoke({"messages": []}, run.config, **options)
+
+
+def texts(session, role=None):
+    return [message.text for message in session.messages() if role in (None, message.role)]
+
+
+def endings(session):
+    return [
+        event.data["status"] for event in session.events() if isinstance(event.data, dict) and "status" in event.data
+    ]
+
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def start(work, *arguments):
+    process = multiprocessing.get_context("fork").Process(target=work, args=arguments)
+    process.start()
+    return process
+
+
+def was_killed(work, *arguments):
+    process = start(work, *arguments)
+    process.join()
+    assert process.exitcode in (0, -signal.SIGKILL)
+    return process.exitcode != 0
+
+
+def die_after_write(db, count):
+    """Only a write changes what a crash leaves behind, so counting them reaches every state."""
+    store, numbers = db._engine.store, iter(range(1, 10**6))
+    commit, run = store.commit, store.run
+
+    def counted(result, writes=True):
+        if writes and next(numbers) == count:
+            die()
+        return result
+
+    store.commit = lambda writes: counted(commit(writes))
+    store.run = lambda tenant, operation, *rest: counted(run(tenant, operation, *rest), operation.writes)
