@@ -7,7 +7,7 @@ import threadkeep
 from tests.search.test_search import chat, echo, found
 from tests.store.support import ask, run
 from threadkeep import _core
-from threadkeep.store import search
+from threadkeep.store import postings, search
 from threadkeep.store.postings import Postings
 
 
@@ -100,3 +100,21 @@ def test_a_damaged_session_is_skipped_and_counted(db):
     run(db._engine.store, lambda tx: tx.change("DELETE FROM tk.blocks WHERE thread = 'b'"), writes=True)
     hits = db.search("apple")
     assert ([hit.session.id for hit in hits], hits.skipped) == (["a"], 1)
+
+
+def test_merging_keeps_volumes_few_and_rewrites_little(sqlite_url, monkeypatch):
+    monkeypatch.setattr(postings, "VOLUME_BYTES", 8000)
+    written, insert = [], Postings._write
+
+    def counted(self, first, end, shards):
+        written.append(sum(map(len, shards)))
+        return insert(self, first, end, shards)
+
+    monkeypatch.setattr(Postings, "_write", counted)
+    with threadkeep.open(sqlite_url) as db:
+        for step in range(300):
+            chat(db, "a", " ".join(f"w{step}x{word}" for word in range(12)))
+            db.search("nothing")
+        ((volumes, size),) = ask(db._engine.store, "SELECT count(*), sum(length(data)) FROM tk.search_shards")
+    assert volumes < 20
+    assert sum(written) < 6 * size

@@ -66,6 +66,16 @@ def test_a_copy_pays_only_for_its_own_calls_even_if_it_edits_the_others(db):
     assert {id: usage.calls for id, usage in db.usage("session").items()} == {"t": 1, "fork": 1}
 
 
+@pytest.mark.parametrize("id", [None, "r"])
+def test_a_reply_appended_to_a_graph_counts_once(db, id):
+    graph = graph_of(db.saver())
+    ask(graph)
+    db.session("t").append(reply(id=id))
+    db.session("t").append({**ANSWER, "id": id and "other"}, usage={"input_tokens": 1})
+    ask(graph)
+    assert (db.usage().total, db.usage().calls) == (331, 4)
+
+
 def test_a_fork_starts_at_zero(db):
     session = db.session("s", create=True)
     session.append("hi", reply(id="r"))

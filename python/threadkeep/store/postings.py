@@ -12,7 +12,7 @@ from typing import NamedTuple
 from threadkeep import _core
 from threadkeep.store.sql import Table, Transaction
 
-VOLUME_BYTES = 8 << 20
+VOLUME_BYTES = 2 << 20
 """Larger volumes would make searches read fewer rows, and deletions rewrite more."""
 
 MERGE_VOLUMES = 6
@@ -79,13 +79,12 @@ class Postings:
         due: list[Volume] = []
         size = 0
         for volume in reversed(self._volumes):
-            if size + volume.size > VOLUME_BYTES:
-                return due if len(due) > 1 and 2 * size > VOLUME_BYTES else []
-            if len(due) >= MERGE_VOLUMES - 1 and volume.size > size:
+            is_full = 2 * volume.size > VOLUME_BYTES
+            if is_full or size > VOLUME_BYTES or (len(due) >= MERGE_VOLUMES - 1 and volume.size > size):
                 break
             due.insert(0, volume)
             size += volume.size
-        return due if len(due) >= MERGE_VOLUMES else []
+        return due if len(due) >= MERGE_VOLUMES or size > VOLUME_BYTES else []
 
     def merge(self) -> None:
         if due := self.due_for_merging():

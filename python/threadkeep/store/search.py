@@ -14,8 +14,7 @@ from typing import NamedTuple
 from threadkeep.errors import InvalidInput
 from threadkeep.limits import MAX_QUERY_CHARS
 from threadkeep.store.postings import Postings
-from threadkeep.store.sessions import _in_scope as in_scope
-from threadkeep.store.sessions import select_sessions
+from threadkeep.store.sessions import in_scope, select_sessions
 from threadkeep.store.sql import Row, Table, Transaction, operation
 from threadkeep.store.threads import BEFORE_DELETE, VISIBLE
 

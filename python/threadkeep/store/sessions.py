@@ -29,7 +29,7 @@ require_session = Procedure(
 )
 
 
-def _in_scope(tx: Transaction, without_prefix: str = "") -> str:
+def in_scope(tx: Transaction, without_prefix: str = "") -> str:
     """Spelled out for each kind of tenant, so that the planner can take the partial index that fits."""
     conditions = ["owner = :user AND owner <> ''"] if tx.tenant.user else []
     if tx.tenant.project:
@@ -57,7 +57,7 @@ def list_sessions(
     """Newest first, from below an `(updated_at, thread)`."""
     time, thread = below or (0, "")
     return tx.rows(
-        f"""{select_sessions(tx)} WHERE {_in_scope(tx, without_prefix)}
+        f"""{select_sessions(tx)} WHERE {in_scope(tx, without_prefix)}
             {"AND (updated_at, thread) < (:time, :thread)" if below else ""}
             ORDER BY updated_at DESC, thread DESC LIMIT :limit OFFSET :offset""",
         time=time,
@@ -70,14 +70,14 @@ def list_sessions(
 
 @operation(single=True)
 def count_sessions(tx: Transaction, without_prefix: str) -> int:
-    sql = f"SELECT count(*) FROM tk.threads WHERE {_in_scope(tx, without_prefix)}"
+    sql = f"SELECT count(*) FROM tk.threads WHERE {in_scope(tx, without_prefix)}"
     return int(tx.rows(sql, prefix=without_prefix)[0][0])
 
 
 @operation(single=True)
 def match_sessions(tx: Transaction, prefix: str, limit: int) -> list[str]:
     """The first ids that start with `prefix`."""
-    sql = f"SELECT thread FROM tk.threads WHERE thread >= :prefix AND {_in_scope(tx)} ORDER BY thread LIMIT :limit"
+    sql = f"SELECT thread FROM tk.threads WHERE thread >= :prefix AND {in_scope(tx)} ORDER BY thread LIMIT :limit"
     return [thread for (thread,) in tx.rows(sql, prefix=prefix, limit=limit) if thread.startswith(prefix)]
 
 

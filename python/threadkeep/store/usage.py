@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from threadkeep.store.sessions import _in_scope as in_scope
+from threadkeep.store.sessions import in_scope
 from threadkeep.store.sql import Procedure, Row, Table, Transaction, now_us, operation
 from threadkeep.store.threads import CREATE_THREAD, find_thread
 
