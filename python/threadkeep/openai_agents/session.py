@@ -19,7 +19,7 @@ from threadkeep.history.transcript import Transcript
 from threadkeep.openai_agents.usage import Mark, Reading
 from threadkeep.sessions import head
 from threadkeep.sessions.appending import Append
-from threadkeep.sessions.calls import open_calls
+from threadkeep.sessions.calls import open_calls, sdk_ids
 from threadkeep.sessions.inbox import Mail
 from threadkeep.sessions.run import receive
 from threadkeep.store import inbox, leases
@@ -66,12 +66,14 @@ class AgentsSession:
         tickets = queue.tickets_in(items) if queue else []
         append.calls += [inbox.acknowledge_mail(session.id, ticket) for ticket in tickets]
         reading = wrapper and Reading(wrapper.usage, self._charged(wrapper.usage))
-        has_calls = any("call_id" in item or str(item.get("type")).startswith("mcp_approval") for item in items)
+        is_whole = _answers_itself(items)
 
         def change(draft: Draft) -> None:
             refuse_graph(draft.thread)
             append.store(draft)
-            self._note_pause(draft, has_calls)
+            # The runner saves a call without its result only when it stops for approval.
+            is_paused = not is_whole and open_calls(draft.thread, session._load)
+            draft.calls.append(leases.pause_thread(session.id, AWAITING_APPROVAL if is_paused else ""))
             if reading:
                 reading.store(draft)
 
@@ -118,13 +120,8 @@ class AgentsSession:
         if length := len(transcript.context):
             transcript.arrange(Numbers([]) if everything else transcript.context.part(0, length - 1))
             head.advance(draft, transcript.save())
-            self._note_pause(draft, has_calls=False)
+            draft.calls.append(leases.pause_thread(thread.name, ""))
         return last
-
-    def _note_pause(self, draft: Draft, has_calls: bool) -> None:
-        """The runner saves a call without its result only when it stops for approval."""
-        is_paused = has_calls and open_calls(draft.thread, self._session._load)
-        draft.calls.append(leases.pause_thread(self.session_id, AWAITING_APPROVAL if is_paused else ""))
 
     def _charged(self, usage: Usage) -> Mark | None:
         return self._followed[1] if self._followed and self._followed[0] is usage else None
@@ -133,6 +130,12 @@ class AgentsSession:
 def refuse_graph(thread: Thread) -> None:
     if head.has_graph(thread):
         raise Conflict(f"a graph owns the session {thread.name!r}, so the Agents SDK cannot use it")
+
+
+def _answers_itself(items: list[Any]) -> bool:
+    """Whether these items hold the result of each of their calls, and of no other."""
+    ids = [*map(sdk_ids, items)]
+    return {id for asked, _ in ids for id in asked} == {id for _, answered in ids for id in answered}
 
 
 def _last_items(thread: Thread, limit: int | None) -> Items:

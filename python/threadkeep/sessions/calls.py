@@ -17,7 +17,7 @@ def open_calls(thread: Thread, load: Load | None) -> set[str]:
     for position in reversed(range(len(context))):
         (card,) = read_cards(thread, context.part(position, position + 1))
         read = read_message(thread.decode_items(Numbers([card.message])).rebuild(INERT)[0], load)
-        call, answer = _sdk_ids(read.fields)
+        call, answer = sdk_ids(read.fields)
         calls, answers = {*call, *(one.id for one in read.calls)}, {*answer, *read.answers}
         if not calls and (asked or not answers):
             break
@@ -26,7 +26,7 @@ def open_calls(thread: Thread, load: Load | None) -> set[str]:
     return asked - answered
 
 
-def _sdk_ids(item: dict[str, Any]) -> tuple[list[str], list[str]]:
+def sdk_ids(item: dict[str, Any]) -> tuple[list[str], list[str]]:
     """What an item of the Responses API asks for, and what it answers."""
     kind = str(item.get("type"))
     if kind == "mcp_approval_request":
