@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, overload
 
 from threadkeep.sessions import details, listing
 from threadkeep.sessions.aio import AsyncSession
+from threadkeep.sessions.exchange.json_values import Source
 from threadkeep.sessions.listing import Page
 from threadkeep.sessions.search import Hit, Hits
 from threadkeep.sessions.usage import Usage, add_up
@@ -55,6 +56,10 @@ class AsyncScope:
         """As `Scope.sessions`. The page's `total` is awaited."""
         found = await self._engine.workers.run(listing.page, self._scope, limit, cursor, offset, exclude_prefix)
         return listing.for_async(self._scope, found)
+
+    async def import_(self, source: Source) -> list[AsyncSession]:
+        """As `Scope.import_`."""
+        return [*map(AsyncSession, await self._engine.workers.run(self._scope.import_, source))]
 
     @property
     def meta(self) -> Awaitable[dict[str, Any]]:

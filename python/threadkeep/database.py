@@ -14,6 +14,8 @@ from threadkeep.history import DEFAULT_CACHE_BYTES, History
 from threadkeep.history.serializers import codec_for, restricted
 from threadkeep.limits import checked_name
 from threadkeep.sessions import details, listing
+from threadkeep.sessions.exchange.importing import import_sessions
+from threadkeep.sessions.exchange.json_values import Source
 from threadkeep.sessions.lease import Keeper
 from threadkeep.sessions.listing import Page
 from threadkeep.sessions.rows import open_row
@@ -121,6 +123,13 @@ class Scope:
     ) -> Page[Session, int]:
         """A page of sessions, newest first, without those whose id starts with `exclude_prefix`."""
         return listing.page(self, limit, cursor, offset, exclude_prefix)
+
+    def import_(self, source: Source) -> list[Session]:
+        """The sessions made from exports or OpenAI-format chats: a path, an open file, or the content itself.
+
+        Importing the same again adds nothing, and returns the same sessions.
+        """
+        return import_sessions(self, source)
 
     @property
     def meta(self) -> dict[str, Any]:

@@ -4,12 +4,16 @@ import pickle
 from pathlib import Path
 from typing import Annotated, TypedDict
 
-from langchain_core.messages import AIMessage
+from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
+from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.channels import DeltaChannel
 from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.graph import START, StateGraph
 from langgraph.graph.message import add_messages
+
+from threadkeep import _core
+from threadkeep.store import threads
 
 
 def _add_all(messages, writes):
@@ -67,6 +71,15 @@ def result(id, text="done"):
     return {"role": "tool", "tool_call_id": id, "content": text}
 
 
+class Branded(HumanMessage):
+    brand: str = "ours"
+
+
+class Scripted(GenericFakeChatModel):
+    def bind_tools(self, tools, **options):
+        return self
+
+
 class Backwards:
     """A serializer whose output shows nothing of its input."""
 
@@ -82,9 +95,6 @@ SERIALIZERS = {"custom": Backwards, "encrypted": lambda: EncryptedSerializer.fro
 
 def stored_bytes(db, thread):
     """The thread's rows, with whatever is compressed opened."""
-    from threadkeep import _core
-    from threadkeep.store import threads
-
     dump = db._engine.store.run(db._tenant, threads.dump_thread, thread)
     blocks = [row["data"] for row in dump["blocks"]] + [row["details"] for row in dump["labels"] if row["details"]]
     return b"".join(map(_core.unpack_block, blocks)) + repr(dump).encode()

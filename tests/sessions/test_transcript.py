@@ -3,21 +3,22 @@ import subprocess
 import sys
 
 import pytest
-from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 
 import threadkeep
-from tests.sessions.support import CHANNELS, Backwards, ask, config, counting_graph, reply, texts, user
+from tests.sessions.support import (
+    CHANNELS,
+    Backwards,
+    Branded,
+    Scripted,
+    ask,
+    config,
+    counting_graph,
+    reply,
+    texts,
+    user,
+)
 from threadkeep import AsyncSession, InvalidInput, NotFound, Session
-
-
-class Branded(HumanMessage):
-    brand: str = "ours"
-
-
-class Scripted(GenericFakeChatModel):
-    def bind_tools(self, tools, **options):
-        return self
 
 
 @pytest.mark.parametrize("channel", CHANNELS)

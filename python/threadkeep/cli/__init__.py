@@ -8,6 +8,11 @@ from threadkeep.cli.frame import Program
 
 COMMANDS: dict[str, str] = {
     "copy": "threadkeep.cli.copy",
+    "export": "threadkeep.cli.export",
+    "import": "threadkeep.cli.import_",
+    "ls": "threadkeep.cli.ls",
+    "rm": "threadkeep.cli.rm",
+    "show": "threadkeep.cli.show",
     "streams": "threadkeep.cli.streams",
     "tail": "threadkeep.cli.tail",
     "search": "threadkeep.cli.search",

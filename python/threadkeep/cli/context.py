@@ -5,6 +5,7 @@ from functools import cached_property
 import click
 
 import threadkeep
+from threadkeep.sessions.listing import resolve
 
 
 class Context:
@@ -32,6 +33,10 @@ class Context:
         if self.project is not None:
             return self._open().for_project(self.project)
         return self.database
+
+    def session(self, name: str) -> threadkeep.Session:
+        """By its id, the start of only one id, or `last`."""
+        return resolve(self.scope, name)
 
     def _open(self) -> threadkeep.Database:
         return click.get_current_context().with_resource(threadkeep.open(self.url))

@@ -34,6 +34,11 @@ def text(content: str) -> None:
     _print(harmless(content))
 
 
+def heading(content: str, colour: str | None = None) -> None:
+    """One line, which stands out on a terminal."""
+    _print(click.style(harmless(content, one_line=True), fg=colour, bold=True))
+
+
 def warn(message: str) -> None:
     """One line on standard error."""
     click.echo(f"threadkeep: {harmless(' '.join(message.split()))}", err=True)

@@ -79,6 +79,8 @@ class AsyncSession:
     messages = twin(Session.messages)
     record_usage = twin(Session.record_usage)
     turns = twin(Session.turns)
+    forget = twin(Session.forget)
+    export = twin(Session.export)
     delete = twin(Session.delete)
 
     async def context(

@@ -12,10 +12,13 @@ from threadkeep.errors import InvalidInput, Refused, Sealed
 from threadkeep.history import Draft, Thread
 from threadkeep.history.codec import Codec
 from threadkeep.history.readable import Load
+from threadkeep.history.serializers import restricted
 from threadkeep.limits import checked_count
-from threadkeep.sessions import forking, labels, reading, subagents, turns
+from threadkeep.sessions import forgetting, forking, labels, reading, subagents, turns
 from threadkeep.sessions.appending import Append, append_to_graph
 from threadkeep.sessions.context import COMPACT_AT, Request, Summarize
+from threadkeep.sessions.exchange import exporting
+from threadkeep.sessions.exchange.exporting import Format, Target
 from threadkeep.sessions.inbox import Inbox, Mail
 from threadkeep.sessions.incoming import plain_messages
 from threadkeep.sessions.lease import LEASE_SECONDS, Lease, stop
@@ -146,6 +149,14 @@ class Session:
         """A new session with this one's conversation, whole or as it was before `turn`."""
         return forking.fork(self, turn, id)
 
+    def forget(self, message_id: str) -> None:
+        """Erases a message's content, with its earlier versions and its copies. Its place in the transcript stays."""
+        forgetting.forget(self, message_id)
+
+    def export(self, file: Target | None = None, *, format: Format | None = None) -> str:
+        """The session as JSON Lines that `import_` takes, or as Markdown. It is written to `file` too, if given."""
+        return exporting.export(self, file, format)
+
     def delete(self) -> None:
         """Erases the session and all that belongs to it."""
         self._engine.history.delete(self._tenant, [self.id])
@@ -239,9 +250,10 @@ class Session:
 
     @property
     def _codec(self) -> Codec:
-        """For a thread that has been read. A serializer may run code, so it is not given what a stranger wrote."""
+        """For a thread that has been read. A serializer without an allowlist is not given what a stranger wrote."""
         codec = self._engine.codec
-        return Codec(None, seal=codec.seal) if codec.hides_values and not self._thread().is_trusted else codec
+        is_safe = not codec.hides_values or self._thread().is_trusted or restricted(codec.serializer)
+        return codec if is_safe else Codec(None, seal=codec.seal)
 
     @property
     def _load(self) -> Load | None:
@@ -250,7 +262,7 @@ class Session:
         return codec.load if codec.hides_values else None
 
     def _check_seal(self) -> None:
-        if self._row.sealed and not (self._engine.codec.hides_values or self._engine.seal.cipher):
+        if self._row.sealed and not self._engine.codec.seals:
             raise Sealed(f"the session {self.id!r} is sealed: open the database with its serializer (serde=)")
 
     def _read(self, look: Callable[[Thread], R]) -> R:

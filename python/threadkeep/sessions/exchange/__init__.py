@@ -1,0 +1,1 @@
+"""Sessions as files: exporting them, and importing exports and plain chats."""
