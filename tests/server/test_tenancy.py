@@ -46,6 +46,28 @@ def use_everything(scope):
     plain.send("a secret that waits")
     scope.search("secret")
     scope.usage("session")
+    scope.update(meta={"secret": 1})
+    scope.stream("events").append(b"secret", producer="one", seq=0)
+    session = scope.session("plain")
+    session.update(title="secret", meta={"secret": 1})
+    session.record_usage({"input_tokens": 7, "output_tokens": 7})
+    session.fork(id="fork")
+    with scope.session("graph").run() as running:
+        running.emit(b"secret")
+    session.send("secret")
+    read_everything(scope)
+
+
+def read_everything(scope):
+    session = scope.session("plain")
+    return [
+        [(listed.id, listed.title, listed.meta, listed.status) for listed in scope.sessions()],
+        (scope.meta, scope.usage(), len(scope.search("secret"))),
+        [(stream.info(), list(stream.read())) for stream in scope.streams()],
+        (len(session.messages()), session.turns(), session.inbox(), session.context(), session.usage()),
+        list(scope.session("graph").events()),
+        scope.saver().get_tuple(config("graph")),
+    ]
 
 
 def recorded(db, monkeypatch):
@@ -215,8 +237,17 @@ def test_a_read_only_token_changes_nothing(trial, direct_url, http_host):
             outcomes = [outcome(reader, *call) for call in made_up_calls(name)[:3]]
             if name in PROCEDURES or OPERATIONS[name].writes:
                 assert all(one in (threadkeep.Forbidden, threadkeep.InvalidInput) for one in outcomes), name
-        assert reader.saver().get_tuple(config("graph")) is not None
     assert contents(trial.full) == before
+
+
+@pytest.mark.parametrize("read_only", [True, False])
+def test_a_users_token_reads_all_that_the_user_has_and_marks_nothing(http_url, local, connect, read_only):
+    ada = local.for_user("ada")
+    use_everything(ada)
+    ada.session("late", create=True).append({"role": "user", "content": "a secret that no search has indexed"})
+    remote = connect(http_url, token=local.tokens.create(user="ada", read_only=read_only).secret)
+    assert read_everything(remote) == read_everything(ada)
+    assert ask(local._engine.store, "SELECT DISTINCT origin FROM tk.threads") == [("",)]
 
 
 def test_a_dump_does_not_choose_its_owner(http_url, local, connect):

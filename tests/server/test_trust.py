@@ -86,7 +86,8 @@ def test_copies_and_later_writes_keep_the_mark(local, runner):
     put(runner.saver(), Point(1))
     local.saver().copy_thread("t", "copy")
     local.saver().prune(["copy"])
-    assert get(local.saver(), "copy") == BLOCKED
+    local.session("t").fork(id="fork")
+    assert get(local.saver(), "copy") == get(local.saver(), "fork") == BLOCKED
 
 
 @pytest.mark.parametrize("claimed", ["", "server"])
