@@ -83,3 +83,20 @@ def test_a_session_brings_all_that_belongs_to_it(db, other, tmp_path):
         assert len(threadkeep.copy(other, db).failed) == 1
         assert db.for_project(tmp_path).meta == {"name": "here"}
     assert list(threadkeep.copy(db, tmp_path / "stock.db", format="langgraph").skipped) == ["a"]
+
+
+def test_a_session_brings_its_mail_and_its_events(db, other):
+    with threadkeep.open(other) as source:
+        session = source.for_user("ada").session("a", create=True)
+        for request in ("first", "request"):
+            with session.run() as run:
+                run.receive()
+                run.emit("token")
+            session.send("waiting", id=request)
+            assert threadkeep.copy(other, db).copied == 1
+        copied = db.for_user("ada").session("a")
+        assert list(copied.events()) == list(session.events())
+        copied.send("waiting", id="request")
+        with copied.run() as run:
+            assert len(run.receive()) == 1
+        assert len(list(copied.events())) == 8
