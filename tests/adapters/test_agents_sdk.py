@@ -136,3 +136,12 @@ def test_the_runner_is_killed_after_each_write(db):
         if not is_killed:
             break
     assert writes > 8
+
+
+async def test_a_warm_read_sees_what_another_process_added(url, db):
+    ours, items = db.session("t", create=True).openai(), [{"role": "user", "content": text} for text in "ab"]
+    await ours.add_items(items[:1])
+    assert await ours.get_items() == items[:1]
+    with threadkeep.open(url) as other:
+        await other.session("t").openai().add_items(items[1:])
+    assert await ours.get_items() == items

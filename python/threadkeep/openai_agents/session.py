@@ -25,6 +25,7 @@ from threadkeep.sessions.run import receive
 from threadkeep.store import inbox, leases
 
 if TYPE_CHECKING:
+    from threadkeep.sessions.lease import Lease
     from threadkeep.sessions.session import Session
 
 Wrapper = RunContextWrapper[Any] | None
@@ -53,7 +54,11 @@ class AgentsSession:
     async def get_items(self, limit: int | None = None, *, wrapper: Wrapper = None) -> list[TResponseInputItem]:
         if wrapper is not None and not wrapper.usage.requests:
             self._followed = wrapper.usage, Mark()
-        return await self._workers.run(self._read, resolve_session_limit(limit, self.session_settings))
+        lease, limit = self._session._lease, resolve_session_limit(limit, self.session_settings)
+        if lease and not (lease.has_looked or lease.resume):
+            lease.has_looked = True
+            await self._workers.run(self._receive, lease)
+        return self._read(limit) if self._is_at_hand() else await self._workers.run(self._read, limit)
 
     async def add_items(self, items: list[TResponseInputItem], *, wrapper: Wrapper = None) -> None:
         if not all(isinstance(item, dict) for item in items):
@@ -94,12 +99,20 @@ class AgentsSession:
     async def clear_session(self, *, wrapper: Wrapper = None) -> None:
         await self._session._awrite(partial(self._remove, everything=True))
 
+    def _receive(self, lease: Lease) -> None:
+        """Before the run's own input is saved, which would overtake older mail."""
+        self._session._read(refuse_graph)
+        receive(lease, _as_item)
+
+    def _is_at_hand(self) -> bool:
+        """Checking a cached thread against a local file takes a tenth of the trip to a worker and back."""
+        engine, thread = self._session._engine, self._session._thread()
+        is_cached = (
+            thread.is_sound and Transcript in thread.derived and len(thread.loaded) >= len(thread.manifest.segments)
+        )
+        return is_cached and not (thread.lock.locked() or engine.codec.hides_values) and engine.store.reads_at_once()
+
     def _read(self, limit: int | None) -> list[Any]:
-        lease = self._session._lease
-        if lease and not (lease.has_looked or lease.resume):
-            lease.has_looked = True
-            self._session._read(refuse_graph)
-            receive(lease, _as_item)  # or the run's own input would overtake older mail
         return self._rebuild(self._session._read(partial(_last_items, limit=limit)), summaries=limit is None)
 
     def _rebuild(self, found: Items, *, summaries: bool = True) -> list[Any]:

@@ -39,5 +39,9 @@ class Store(ABC):
         A write whose reply was lost is sent again, so it may be `Refused` by its own first attempt.
         """
 
+    def reads_at_once(self) -> bool:
+        """Whether a small read would now wait for neither a network nor another caller."""
+        return False
+
     @abstractmethod
     def close(self) -> None: ...

@@ -22,6 +22,9 @@ class Driver(ABC):
     def call(self, calls: Sequence[Call]) -> None:
         """Runs procedures in order, in one durable transaction. A guard raises `Refused`."""
 
+    def reads_at_once(self) -> bool:
+        return False
+
     @abstractmethod
     def close(self) -> None: ...
 
@@ -57,6 +60,9 @@ class LocalStore(Store):
             return self.run(write.tenant, any_foreign, list(write.threads))
         except ThreadkeepError:
             return False
+
+    def reads_at_once(self) -> bool:
+        return self.driver.reads_at_once()
 
     def close(self) -> None:
         self.driver.close()

@@ -110,6 +110,10 @@ class SqliteDriver(Driver, ForkAware):
         data_bytes = sum([len(value) for call in calls for value in call if type(value) is bytes])
         self._write(run, COMMIT_BYTES + data_bytes)
 
+    def reads_at_once(self) -> bool:
+        first = self._readers[0]
+        return not self.in_memory and first.connection is not None and not first.lock.locked()
+
     def close(self) -> None:
         if self._has_written and not self.in_memory:
             with suppress(ThreadkeepError):  # tidying must not make a full disk fail the close
