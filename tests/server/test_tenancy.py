@@ -250,6 +250,20 @@ def test_a_users_token_reads_all_that_the_user_has_and_marks_nothing(http_url, l
     assert ask(local._engine.store, "SELECT DISTINCT origin FROM tk.threads") == [("",)]
 
 
+@pytest.mark.parametrize("terms", [[], [b""], [b"odd"], [b"\xff" * 64], [b"four"] * 100], ids=range(5))
+def test_malformed_terms_do_not_spoil_the_shared_index(http_url, local, connect, terms):
+    ada = local.for_user("ada")
+    bob = connect(http_url, token=local.tokens.create(user="bob").secret)
+    assert outcome(bob, "create_thread", (HIS, "", 1), {}) is types.NoneType
+    for found in (1, 2):
+        ada.session(found, create=True).append({"role": "user", "content": "needle"})
+        assert len(ada.search("needle")) == found
+        ((stamp,),) = ask(local._engine.store, "SELECT index_stamp FROM tk.threads WHERE owner = 'bob'")
+        amended = outcome(bob, "amend_index", ([(HIS, 1, stamp, found, None, [0, 1, 2], [(0, terms)])],), {})
+        assert amended is threadkeep.InvalidInput or amended[0] == [HIS]
+        assert len(ada.search("needle")) == len(local.search("needle")) == found
+
+
 def test_a_dump_does_not_choose_its_owner(http_url, local, connect):
     say(chat(local.for_user("ada").saver()), "hello")
     dump = local._engine.store.run(EVERYONE, threads.dump_thread, "t")
