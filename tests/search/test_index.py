@@ -51,6 +51,33 @@ def test_deleting_a_session_takes_its_words_out_of_merged_volumes(db):
     assert ask(db._engine.store, "SELECT count(*) FROM tk.search_shards")[0][0] == 0
 
 
+def test_forgetting_takes_the_words_out_at_once(db):
+    session = chat(db, "a", "apple", "banana")
+    session.forget(db.search("banana")[0].message.id)
+    assert not is_indexed(db, "banana")
+    assert (found(db, "apple"), found(db, "banana")) == (["apple"], [])
+
+
+def test_forgetting_defeats_indexing_under_way(db, monkeypatch):
+    session = chat(db, "a", "apple", "banana")
+    before_first(monkeypatch, db, search.amend_index, lambda: session.forget(session.messages()[1].id))
+    assert found(db, "apple") == ["apple"]
+    assert not is_indexed(db, "banana")
+
+
+def test_the_next_search_finishes_a_forgetting_that_was_cut_short(db, monkeypatch):
+    def die():
+        raise SystemExit
+
+    session = chat(db, "a", "apple", "banana")
+    (hit,) = db.search("banana")
+    before_first(monkeypatch, db, search.unindex, die)
+    with pytest.raises(SystemExit):
+        session.forget(hit.message.id)
+    assert found(db, "apple") == ["apple"]
+    assert not is_indexed(db, "banana")
+
+
 def test_deleting_a_run_takes_its_words_out(db):
     graph = echo(db.saver())
     for word in ("apple", "banana"):

@@ -19,7 +19,7 @@ from threadkeep.history.transcript import head_lists, key_of_id, opening, read_c
 from threadkeep.sessions import annotations as message_meta
 from threadkeep.sessions import head
 from threadkeep.sessions.redaction import STAND_INS, TELLING_LENGTH, Redactor, texts_of
-from threadkeep.store import search
+from threadkeep.store import search, threads
 
 if TYPE_CHECKING:
     from threadkeep.sessions.session import Session
@@ -66,6 +66,7 @@ class _Forgetting:
         message_meta.remove(draft, self._key)
         draft.rewrite([self._entry(entry) for entry in thread.everything()])
         draft.sweep()
+        draft.calls.append(threads.mark_unindexed(thread.name))  # in case the process dies before `unindex`
         retitle(draft, opening(thread, thread.numbers(head_lists(thread).transcript)))
 
     def _replace_messages(self) -> None:

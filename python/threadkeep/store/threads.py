@@ -107,12 +107,13 @@ mark_sealed = Procedure("mark_sealed", {"thread": "TEXT"}, "UPDATE tk.threads SE
 _MARK_ORIGIN = f"""UPDATE tk.threads SET origin = CASE WHEN origin = '' THEN :origin ELSE '{UNTRUSTED}' END
                    WHERE thread = :thread AND origin <> :origin AND origin <> '{UNTRUSTED}'"""
 mark_origin = Procedure("mark_origin", {"thread": "TEXT", "origin": "TEXT"}, _MARK_ORIGIN)
+_MARK_UNINDEXED = "UPDATE tk.threads SET is_indexed = 0 WHERE thread = :thread AND is_indexed = 1"
+mark_unindexed = Procedure("mark_unindexed", {"thread": "TEXT"}, _MARK_UNINDEXED)
 count_messages = Procedure(
     "count_messages",
     {"thread": "TEXT", "messages": "INTEGER", "now": "INTEGER"},
     "UPDATE tk.threads SET messages = :messages, updated_at = :now WHERE thread = :thread",
-    # Apart, so that SQLite writes to the flag's index only when the flag changes.
-    "UPDATE tk.threads SET is_indexed = 0 WHERE thread = :thread AND is_indexed = 1",
+    _MARK_UNINDEXED,  # apart, so that SQLite writes to the flag's index only when the flag changes
 )
 note_run = Procedure(
     "note_run",
