@@ -28,13 +28,17 @@ def batches() -> Iterator[list[dict[str, Any]]]:
         if message["role"] == "user":
             batch.append(message)
         elif message["role"] == "tool":
-            batch.append({"type": "function_call_output", "call_id": message["tool_call_id"], "output": message["content"]})
+            batch.append(
+                {"type": "function_call_output", "call_id": message["tool_call_id"], "output": message["content"]}
+            )
         else:
             content = [{"type": "output_text", "text": message["content"], "annotations": []}]
             reply = {"id": f"msg_{number:032x}", "type": "message", "role": "assistant", "status": "completed"}
             batch.append(reply | {"content": content})
             for call in message.get("tool_calls", ()):
-                batch.append({"id": f"fc_{number:032x}", "type": "function_call", "call_id": call["id"]} | call["function"])
+                batch.append(
+                    {"id": f"fc_{number:032x}", "type": "function_call", "call_id": call["id"]} | call["function"]
+                )
         if "tool_calls" not in message:
             yield batch
             batch = []

@@ -1,10 +1,12 @@
 """Exactly once, in order, wherever the process dies."""
 
 import asyncio
+from contextlib import suppress
 from itertools import count
 
 import pytest
 
+import threadkeep
 from tests.runs.support import assert_calls_answered, build, die_after_write, drain, texts, was_killed
 
 MAIL = ["first", "work", "during the tool"]
@@ -35,6 +37,9 @@ def test_a_graph_is_killed_between_its_writes(db, kind, durability):
         drain(agent, s, durability=durability)
         s.send(MAIL[1])
         is_killed = was_killed(serve, writes)
+        if writes % 3 == 0:  # going on from the checkpoint applies the writes that a fresh input would drop
+            with suppress(threadkeep.Undelivered), s.run(resume=True) as run:
+                agent.invoke(None, run.config, durability=durability)
         s.send(MAIL[2], id=MAIL[2])
         s.send("last")
         drain(agent, s, durability=durability)

@@ -7,9 +7,10 @@ from contextlib import suppress
 from itertools import islice
 
 import pytest
+from langchain.agents.middleware import HumanInTheLoopMiddleware
 
 import threadkeep
-from tests.runs.support import build, die, endings, start, texts, was_killed
+from tests.runs.support import build, die, drain, endings, start, texts, was_killed
 
 
 def eventually(condition):
@@ -179,3 +180,16 @@ async def test_a_cancelled_task_lets_go(db, turns):
 def test_a_senseless_lease_is_refused(sqlite_url, seconds):
     with threadkeep.open(sqlite_url) as db, pytest.raises(threadkeep.InvalidInput):
         db.session().run(lease_seconds=seconds)
+
+
+def test_a_fork_from_before_an_approval_is_not_paused_and_has_no_mail(db):
+    s, agent = db.session(), build(db, middleware=[HumanInTheLoopMiddleware({"work": True})])
+    for text in ("one", "work"):
+        s.send(text)
+        drain(agent, s)
+    s.send("for the source")
+    fork = s.fork(s.turns()[-1])
+    assert (s.status, fork.status, fork.inbox()) == ("paused", "idle", [])
+    fork.send("two")
+    drain(agent, fork)
+    assert texts(fork) == ["one", "re: one", "two", "re: two"]

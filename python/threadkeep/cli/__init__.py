@@ -16,6 +16,7 @@ COMMANDS: dict[str, str] = {
     "streams": "threadkeep.cli.streams",
     "tail": "threadkeep.cli.tail",
     "search": "threadkeep.cli.search",
+    "send": "threadkeep.cli.send",
     "serve": "threadkeep.cli.serve",
     "token": "threadkeep.cli.token",
     "usage": "threadkeep.cli.usage",

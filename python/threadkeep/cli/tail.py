@@ -6,7 +6,7 @@ from itertools import takewhile
 
 import click
 
-from threadkeep import Event
+from threadkeep import Event, NotFound, Stream
 from threadkeep.cli import output
 from threadkeep.cli.context import Context
 
@@ -18,19 +18,40 @@ from threadkeep.cli.context import Context
 @click.option("--after", type=click.IntRange(min=0), metavar="ID", help="Start after this event instead.")
 @click.pass_obj
 def command(context: Context, name: str, follow: bool, last: int, after: int | None) -> None:
-    """Print a stream's latest events, one to a line."""
-    stream = context.scope.stream(name)
+    """Print the latest events of a stream, or else of a session, one to a line."""
+    stream = _find(context, name, may_come=follow)
     start = -last if after is None else after
     if follow:
         for event in stream.follow(start):
             _show(event, as_json=context.json)
         return
-    end = stream.info().last_id
+    end = _last_id(stream)
+    if end is None:  # a session that has never been run
+        return
     while page := stream.read(start):
         for event in takewhile(lambda event: event.id <= end, page):
             _show(event, as_json=context.json)
         if (start := page.cursor) >= end:
             return
+
+
+def _find(context: Context, name: str, *, may_come: bool) -> Stream:
+    stream = context.scope.stream(name)
+    if _last_id(stream) is not None:
+        return stream
+    try:
+        return context.session(name)._stream()
+    except NotFound:
+        if may_come:
+            return stream
+        raise NotFound(f"{name!r} does not exist, as a stream or as a session") from None
+
+
+def _last_id(stream: Stream) -> int | None:
+    try:
+        return stream.info().last_id
+    except NotFound:
+        return None
 
 
 def _show(event: Event, *, as_json: bool) -> None:
