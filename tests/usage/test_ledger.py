@@ -76,6 +76,16 @@ def test_a_reply_appended_to_a_graph_counts_once(db, id):
     assert (db.usage().total, db.usage().calls) == (331, 4)
 
 
+def test_a_reply_that_reaches_a_graph_through_the_inbox_counts_once(db):
+    graph = graph_of(db.saver())
+    ask(graph)
+    session = db.session("t")
+    with session.run():
+        (id,) = session.append(reply(), usage=reply().usage_metadata)
+    graph.update_state(CONFIG, {"messages": [reply(id=id)]})
+    assert (session.usage().total, session.usage().calls) == (220, 2)
+
+
 def test_a_fork_starts_at_zero(db):
     session = db.session("s", create=True)
     session.append("hi", reply(id="r"))

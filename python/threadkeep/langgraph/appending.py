@@ -66,6 +66,7 @@ class GraphAppend:
         self._codecs = Codecs(append.session._engine.serde or JsonPlusSerializer(), trust=False)
         self.ids = [str(message.get("id") or new_id()) for message in append.messages]
         self._plain = {id: {**message, "id": id} for id, message in zip(self.ids, append.messages, strict=True)}
+        append.charge_as([*self._plain.values()])
         self._messages = {id: as_message(message) for id, message in self._plain.items()}
         if any(message.type == "remove" for message in self._messages.values()):
             raise InvalidInput("only the graph can remove its messages: use its `update_state`")

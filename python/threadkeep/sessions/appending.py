@@ -32,6 +32,12 @@ class Append:
         self._by_id, self._ids = by_id, [message.get("id") for message in messages]
         self._snapshot = session._engine.codec.capture(self.thread, [Each(messages)])
 
+    def charge_as(self, messages: list[dict[str, Any]]) -> None:
+        """Keys the charges by the ids that the messages have been given since, by which a saver will know them."""
+        others = [call for call in self.calls if call not in self.charges.calls]
+        self.charges = AppendedCharges(self.session, messages, self.usage, self.origin.time_ms)
+        self.calls = others + self.charges.calls
+
     def encode(self) -> Numbers:
         """The messages' items. Call it inside a change."""
         return self.thread.numbers(self._snapshot.encode()[0])
