@@ -11,6 +11,8 @@ mod search;
 mod splice;
 mod stock;
 mod text;
+#[cfg(unix)]
+mod tree;
 mod wire;
 
 // The mirror walks live objects, which only the GIL keeps still.
@@ -30,4 +32,7 @@ mod _core {
     use crate::stock::RowDecoder;
     #[pymodule_export]
     use crate::text::{cap_carry, estimate_tokens};
+    #[cfg(unix)]
+    #[pymodule_export]
+    use crate::tree::{Listing, Objects, Scan, diff_hunks, object_address, parse_object};
 }

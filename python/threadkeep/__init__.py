@@ -25,6 +25,8 @@ from threadkeep.errors import (
     Unserializable,
     WrongFormat,
 )
+from threadkeep.files.diffs import Diff
+from threadkeep.files.rewinding import Plan
 from threadkeep.sessions.aio import AsyncSession
 from threadkeep.sessions.inbox import Mail
 from threadkeep.sessions.listing import Page
@@ -50,6 +52,7 @@ __all__ = [
     "CopyReport",
     "Damaged",
     "Database",
+    "Diff",
     "DiskFull",
     "Emitter",
     "Event",
@@ -66,6 +69,7 @@ __all__ = [
     "NotFound",
     "OutOfOrder",
     "Page",
+    "Plan",
     "Run",
     "Scope",
     "Sealed",

@@ -6,13 +6,13 @@ import os
 from collections.abc import Mapping
 from datetime import date
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from threadkeep.aio import AsyncDatabase, AsyncScope
 from threadkeep.errors import Forbidden, InvalidInput
 from threadkeep.history import DEFAULT_CACHE_BYTES, History
 from threadkeep.history.serializers import codec_for, restricted
-from threadkeep.limits import checked_name
+from threadkeep.limits import DEFAULT_FILE_BYTES, DEFAULT_KEPT_TURNS, checked_name
 from threadkeep.sessions import details, listing
 from threadkeep.sessions.exchange.importing import import_sessions
 from threadkeep.sessions.exchange.json_values import Source
@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     from threadkeep.langgraph import ThreadkeepSaver
     from threadkeep.langgraph.meter import Meter
     from threadkeep.langgraph.middleware import InboxMiddleware
+
+B = TypeVar("B")
 
 
 class Engine:
@@ -94,6 +96,14 @@ class Scope:
         from threadkeep.langgraph.middleware import InboxMiddleware
 
         return InboxMiddleware(self)
+
+    def backend(
+        self, backend: B, *, max_file_bytes: int = DEFAULT_FILE_BYTES, keep_turns: int = DEFAULT_KEPT_TURNS
+    ) -> B:
+        """A copy of a deepagents backend whose changes to files can be rewound, those of subagents too."""
+        from threadkeep.langgraph.backends import tracked
+
+        return tracked(self, backend, max_file_bytes, keep_turns)
 
     def session(self, id: object = None, create: bool = False) -> Session:
         """The session with this id, made first if it is missing and `create` is true.

@@ -17,6 +17,13 @@ MAX_QUERY_CHARS = 1000
 MAX_MAIL_BYTES = 32 << 20
 """One message in an inbox, as JSON. A run reads all that waits before each call of the model."""
 
+DEFAULT_FILE_BYTES = 100 << 20
+MAX_FILE_BYTES = 1 << 30
+"""A tracked file is read whole. A larger one than the caller allows is reported as skipped."""
+
+DEFAULT_KEPT_TURNS = 100
+"""Of a session's turns that changed files, how many can be rewound."""
+
 
 def check_request_size(size: int, limit: int) -> None:
     if size > limit:

@@ -6,6 +6,8 @@ from collections.abc import AsyncGenerator, Collection
 from datetime import date, datetime
 from typing import TYPE_CHECKING, Any, overload
 
+from threadkeep.files.tracking import AsyncTracking, Pathlike
+from threadkeep.limits import DEFAULT_FILE_BYTES, DEFAULT_KEPT_TURNS
 from threadkeep.sessions.appending import Append, append_to_graph
 from threadkeep.sessions.context import COMPACT_AT, Request, Summarize
 from threadkeep.sessions.inbox import Inbox
@@ -81,6 +83,9 @@ class AsyncSession:
     turns = twin(Session.turns)
     forget = twin(Session.forget)
     export = twin(Session.export)
+    diff = twin(Session.diff)
+    rewind = twin(Session.rewind)
+    redo = twin(Session.redo)
     delete = twin(Session.delete)
 
     async def context(
@@ -96,6 +101,12 @@ class AsyncSession:
         """As `Session.context`. `summarize` may be async."""
         request = Request(self._blocking, max_tokens, summarize, compact_at, force, summary_tokens, count_tokens)
         return await request.async_answer()
+
+    def track(
+        self, *paths: Pathlike, max_file_bytes: int = DEFAULT_FILE_BYTES, keep_turns: int = DEFAULT_KEPT_TURNS
+    ) -> AsyncTracking:
+        """As `Session.track`, for `async with`."""
+        return AsyncTracking(self._blocking.track(*paths, max_file_bytes=max_file_bytes, keep_turns=keep_turns))
 
     async def fork(self, turn: TurnLike | None = None, *, id: object = None) -> AsyncSession:
         """As `Session.fork`."""

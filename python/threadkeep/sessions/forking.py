@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from threadkeep.errors import Conflict
+from threadkeep.files.reading import cut_before
 from threadkeep.history import Draft, pauses, pruning
 from threadkeep.history.checkpoints import STRAND_PREFIX
 from threadkeep.history.entries import ROOT
@@ -14,14 +15,14 @@ from threadkeep.sessions import annotations as message_meta
 from threadkeep.sessions import head, turns
 from threadkeep.sessions.rows import checked_id, new_id, no_such_session
 from threadkeep.sessions.turns import TurnLike
-from threadkeep.store import sessions, threads
+from threadkeep.store import contents, files, sessions, threads
 from threadkeep.store.sql import now_us
 
 if TYPE_CHECKING:
     from threadkeep.sessions.session import Session
 
-_TABLES = (threads.THREADS, threads.BLOCKS, threads.RUNS, sessions.LABELS)
-"""The conversation. Mail, usage and tracked files stay with the source."""
+_TABLES = (threads.THREADS, threads.BLOCKS, threads.RUNS, sessions.LABELS, files.STEPS, contents.COPIES)
+"""The conversation and its tracked files. Mail and usage stay with the source."""
 
 
 def fork(source: Session, turn: TurnLike | None, id: object) -> Session:
@@ -33,6 +34,8 @@ def fork(source: Session, turn: TurnLike | None, id: object) -> Session:
     if whole is None:
         raise no_such_session(source.id)
     dump = {table.name: whole[table.name] for table in _TABLES}
+    if turn is not None:
+        cut_before(source, dump, turn)
     dump["threads"][0].update(created_at=(now := now_us()), updated_at=now)
     store.run(tenant, threads.restore_thread, name, dump)
     made = source._scope.session(name)

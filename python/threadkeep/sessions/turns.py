@@ -19,6 +19,9 @@ class Turn(NamedTuple):
     text: str
     created_at: datetime
     position: int
+    files: tuple[str, ...] = ()  # that it changed
+    pruned: bool = False  # the graph's checkpoint from before it is gone, so its messages cannot be rewound
+    expired: bool = False  # it is older than `keep_turns`, so its files cannot be
 
 
 TurnLike = Turn | Message | int | str

@@ -1,5 +1,31 @@
 """Imports every module that declares tables, procedures or operations."""
 
-from threadkeep.store import inbox, leases, moves, search, sessions, stream_upkeep, streams, threads, tokens, usage
+from threadkeep.store import (
+    contents,
+    files,
+    inbox,
+    leases,
+    moves,
+    search,
+    sessions,
+    stream_upkeep,
+    streams,
+    threads,
+    tokens,
+    usage,
+)
 
-__all__ = ["inbox", "leases", "moves", "search", "sessions", "stream_upkeep", "streams", "threads", "tokens", "usage"]
+__all__ = [
+    "contents",
+    "files",
+    "inbox",
+    "leases",
+    "moves",
+    "search",
+    "sessions",
+    "stream_upkeep",
+    "streams",
+    "threads",
+    "tokens",
+    "usage",
+]

@@ -31,6 +31,9 @@ BEFORE_DELETE: list[Callable[[Transaction, list[str]], None]] = []
 Dump = dict[str, list[dict[str, Any]]]
 """A whole thread without its id: rows by table, each by column."""
 
+AFTER_DUMP: list[Callable[[Transaction, str, Dump], None]] = []
+"""Each adds to a dump what its thread shares with others."""
+
 THREADS = Table(
     "threads",
     {
@@ -227,6 +230,8 @@ def dump_thread(tx: Transaction, thread: str) -> Dump | None:
             columns = [column for column in table.columns if column not in ("thread", *_INDEX_COLUMNS)]
             sql = f"SELECT {', '.join(columns)} FROM tk.{table.name} WHERE thread = :thread ORDER BY {table.key}"
             dump[table.name] = [dict(zip(columns, row, strict=True)) for row in tx.rows(sql, thread=thread)]
+    for complete in AFTER_DUMP:
+        complete(tx, thread, dump)
     return dump
 
 

@@ -31,8 +31,7 @@ Target = str | os.PathLike[str] | TextIO
 MARK = "threadkeep"
 """The field that each line of an export has, and that says what the line is."""
 
-TABLES = ("threads", "blocks", "runs", "ledger", "inbox", "receipts")
-"""Tracked files are left out: a file from elsewhere must not be able to say what a rewind writes."""
+TABLES = ("threads", "blocks", "runs", "ledger", "inbox", "receipts", "file_steps", "file_copies")
 
 
 def export(session: Session, file: Target | None, format: Format | None) -> str:

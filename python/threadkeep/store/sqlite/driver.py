@@ -62,6 +62,7 @@ class SqliteDriver(Driver, ForkAware):
         self.watch_forks()
         if not self.in_memory:
             file.create_private(self.path)
+            file.OPEN_PATHS[id(self)] = self.path
         try:
             self._read(lambda connection: file.prepare(connection, self.path))
             if self._read(wal.erasure_request):
@@ -124,6 +125,7 @@ class SqliteDriver(Driver, ForkAware):
         for slot in self._slots:
             with slot.lock:
                 slot.close()
+        file.OPEN_PATHS.pop(id(self), None)
 
     def _read(self, work: Callable[[sqlite3.Connection], R]) -> R:
         for slot in self._readers:

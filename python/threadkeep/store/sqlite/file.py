@@ -24,6 +24,19 @@ BUSY_TIMEOUT_S = 60
 
 _creating = threading.Lock()
 
+OPEN_PATHS: dict[int, str] = {}
+"""Of this process's open databases, by the id of their driver."""
+
+
+def database_files() -> list[tuple[int, int]]:
+    """The device and inode of each of the open databases' files, which nothing but SQLite may open."""
+    found = []
+    for path in [path + suffix for path in list(OPEN_PATHS.values()) for suffix in ("", "-wal", "-shm")]:
+        with suppress(OSError):
+            status = os.stat(path)
+            found.append((status.st_dev, status.st_ino))
+    return found
+
 
 def create_private(path: str) -> None:
     """Makes a missing file readable by its owner alone; SQLite gives the WAL the same mode.
