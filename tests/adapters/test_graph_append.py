@@ -109,3 +109,11 @@ def test_what_cannot_be_appended_is_refused(db):
     counter.invoke(1, {"configurable": {"thread_id": "counter"}})
     with pytest.raises(threadkeep.Conflict, match="no `messages`"):
         db.session("counter").append("one")
+
+
+@pytest.mark.parametrize("kind", ["list", "delta", "snapshot"])  # an empty transcript channel stores no trace of itself
+def test_a_graph_that_has_no_messages_yet_takes_them(db, kind):
+    graph = build(db, CHANNELS[kind], lambda state: {})
+    graph.invoke({"messages": [], "topic": "tea"}, CONFIG)
+    db.session("t").append("one")
+    assert held(graph) == texts(db.session("t")) == ["one"]

@@ -87,7 +87,7 @@ class GraphAppend:
         if parent is None:
             raise Conflict(f"the session {thread.name!r} was replaced meanwhile")
         if not (MESSAGES in parent.channels or MESSAGES in parent.deltas):
-            raise Conflict(f"the graph that owns the session {thread.name!r} has no `messages` to append to")
+            raise Conflict(f"the graph that owns the session {thread.name!r} has stored no `messages` to add to")
         if ids := self._unknown(thread):
             codec = self._codecs.reading(thread.is_trusted)
             header = codec.loads(*parent.header)
