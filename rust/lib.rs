@@ -21,7 +21,7 @@ mod _core {
     #[pymodule_export]
     use crate::block::{block_key, is_sealed, name_key, pack_block, sealed_block, unpack_block};
     #[pymodule_export]
-    use crate::mirror::{Dialect, Each, Mirror, Missing, Numbers, Opaque, Snapshot, fresh};
+    use crate::mirror::{Dialect, Each, Mirror, Missing, Numbers, Opaque, Snapshot, fresh, refreshed};
     #[pymodule_export]
     use crate::msgpack::count_values;
     #[pymodule_export]

@@ -24,7 +24,7 @@ use pyo3::types::PyBytes;
 use self::capture::Capture;
 pub use self::capture::Each;
 use self::coding::{Decoder, State};
-pub use self::copies::fresh;
+pub use self::copies::{fresh, refreshed};
 pub use self::dialect::Dialect;
 pub use self::leaf::Opaque;
 pub use self::numbers::Numbers;

@@ -43,6 +43,17 @@ def test_the_context_is_fresh_and_follows_another_process(session, url):
         assert session.context()[0]["content"].startswith("Summary")
 
 
+def test_no_answer_shares_a_container_with_one_that_is_still_held(local):
+    expected = [user("Hello"), calling("a"), result("a")]
+    local.append(expected)
+    whole, part = local.context(), local.context()[1]["tool_calls"][0]["function"]
+    for spoil in (dict.clear, lambda m: m.update(more=1), lambda m: m["tool_calls"][0]["function"].update(name="x")):
+        for _ in range(3):
+            assert local.context() == expected
+            spoil(local.context()[1])
+    assert (whole, part) == (expected, {"name": "look", "arguments": "{}"})
+
+
 def test_every_source_becomes_openai_style(local):
     from openai.types.chat import ChatCompletionMessage
 

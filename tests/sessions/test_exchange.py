@@ -123,6 +123,7 @@ def test_a_file_of_chats_keeps_their_titles_times_and_repeats(db, tmp_path):
         (b'{"messages": [{"role": "user", "content": "a"}, 5]}', "message 2"),
         ('[{"role": "user", "content": "é"}]'.encode("cp1252"), "UTF-8"),
         (SAVED["gzip"][:-9], "gzip"),
+        (b'[{"role": "bot", "content": "a"}]', "the role .bot."),
         (b"[" * 100_000, "too deep"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

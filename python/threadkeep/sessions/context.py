@@ -58,14 +58,17 @@ class Request(NamedTuple):
 
     def _prepare(self) -> list[Sent] | Compaction:
         self._check()
-        window, size = self._window(), self.max_tokens or UNBOUNDED
-        if self.summarize is not None and (self.force or window.tokens > self.compact_at * size):
-            return Compaction(window, size, self.summary_tokens, self._count, forced=self.force)
-        return self._fitted(window)
+        size = self.max_tokens or UNBOUNDED
+        if self.summarize is None:
+            return self._fitted()
+        found = self._within(-1 if self.force else self.compact_at * size)
+        if isinstance(found, list):
+            return found
+        return Compaction(found, size, self.summary_tokens, self._count, forced=self.force)
 
     def _finish(self, compaction: Compaction) -> list[Sent]:
         compaction.commit(self.session)
-        return self._fitted(self._window())
+        return self._fitted()
 
     def _check(self) -> None:
         for name, tokens in (("max_tokens", self.max_tokens), ("summary_tokens", self.summary_tokens)):
@@ -76,20 +79,27 @@ class Request(NamedTuple):
         if self.force and self.summarize is None:
             raise InvalidInput("force=True needs a `summarize` function")
 
-    def _window(self) -> Window:
-        window, tally = self.session._read(self._look)
-        return tally.recount(window, self.count_tokens) if self.count_tokens else window
+    def _fitted(self) -> list[Sent]:
+        size = self.max_tokens or UNBOUNDED
+        found = self._within(size)
+        return found if isinstance(found, list) else fresh(fitted(found.units, size, self._count))
 
-    def _look(self, thread: Thread) -> tuple[Window, Tally]:
-        if self.summarize is not None and head.has_graph(thread):
-            raise Conflict(f"a graph owns the session {thread.name!r}, so only its own middleware may summarise it")
-        view = View.of(thread, self.session._load)
-        return view.window(thread), view.tally
+    def _within(self, tokens: float) -> list[Sent] | Window:
+        """The whole context if it has no more than these tokens, or else its units."""
 
-    def _fitted(self, window: Window) -> list[Sent]:
-        if self.max_tokens is None or window.tokens <= self.max_tokens:
-            return fresh(window.sent)
-        return fresh(fitted(window.units, self.max_tokens, self._count))
+        def look(thread: Thread) -> list[Sent] | tuple[Window, Tally]:
+            if self.summarize is not None and head.has_graph(thread):
+                raise Conflict(f"a graph owns the session {thread.name!r}, so only its middleware may summarise it")
+            view = View.of(thread, self.session._load)
+            view.follow(thread)
+            return view.whole() if view.tokens <= tokens and not self.count_tokens else (view.window(), view.tally)
+
+        found = self.session._read(look)
+        if isinstance(found, list):
+            return found
+        window, tally = found
+        window = tally.recount(window, self.count_tokens) if self.count_tokens else window
+        return window if window.tokens > tokens else fresh([sent for unit in window.units for sent in unit.sent])
 
     def _count(self, sent: Sent) -> int:
         return self.count_tokens(fresh(sent)) if self.count_tokens else estimate_tokens(sent)

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from threadkeep._core import Numbers, fresh
+from threadkeep._core import Numbers, fresh, refreshed
 from threadkeep.history import Thread
 from threadkeep.history.codec import INERT
 from threadkeep.history.entries import ROOT
@@ -12,7 +12,7 @@ from threadkeep.history.thread import NO_NUMBERS
 from threadkeep.history.transcript import head_lists, read_cards
 from threadkeep.sessions.units import Counter, Member, Sent, Unit, grouped
 
-MESSAGE_BYTES = 1200
+MESSAGE_BYTES = 2500
 SUMMARY_EVENT = "_summarization_event"
 """The channel in which deepagents keeps a summary, and how many of the messages it stands for."""
 
@@ -22,7 +22,6 @@ class Window(NamedTuple):
 
     context: Numbers
     units: list[Unit]
-    sent: list[Sent]
     tokens: int
 
 
@@ -32,7 +31,8 @@ class View:
         self._context = NO_NUMBERS
         self._units: list[Unit] = []
         self._sent: list[Sent] = []
-        self._tokens = 0
+        self._spares: list[list[Sent]] = [[], []]  # two, since a caller often still holds the last answer
+        self.tokens = 0
         self._summary = 0  # its card; those of earlier messages have lower numbers
         self.tally = Tally()
 
@@ -48,11 +48,17 @@ class View:
     def weight(self) -> int:
         return MESSAGE_BYTES * len(self._context)
 
-    def window(self, thread: Thread) -> Window:
+    def follow(self, thread: Thread) -> None:
         context = thread.numbers(head_lists(thread).context)
         if context != self._context:
             self._catch_up(thread, context)
-        return Window(context, self._units[:], self._sent[:], self._tokens)
+
+    def whole(self) -> list[Sent]:
+        self._spares.reverse()
+        return refreshed(self._sent, self._spares[0])
+
+    def window(self) -> Window:
+        return Window(self._context, self._units[:], self.tokens)
 
     def _catch_up(self, thread: Thread, context: Numbers) -> None:
         """Converts only what follows the part that is unchanged. Nothing is touched until all has been fetched."""
@@ -70,7 +76,7 @@ class View:
         for unit in grouped(reopened + arrived):
             self._units.append(unit)
             self._sent += unit.sent
-            self._tokens += unit.tokens
+            self.tokens += unit.tokens
         self._context = context
 
     def _reopen(self, shared: int) -> list[Member]:
@@ -80,7 +86,7 @@ class View:
         while self._units and (len(members) <= leaving or not shared):
             unit = self._units.pop()
             del self._sent[len(self._sent) - len(unit.sent) :]
-            self._tokens -= unit.tokens
+            self.tokens -= unit.tokens
             members += reversed(unit.members)
         return members[leaving:][::-1] if shared else []
 

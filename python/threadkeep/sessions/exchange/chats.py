@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from threadkeep._core import Each, Numbers
 from threadkeep.errors import InvalidInput
 from threadkeep.history import Draft
+from threadkeep.history.messages import Kind, identify
 from threadkeep.history.openai_style import TIME_FIELDS
 from threadkeep.history.transcript import Lists, Origin, Transcript
 from threadkeep.sessions import details, head
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from threadkeep.database import Scope
     from threadkeep.sessions.session import Session
 
+ROLES = "system, developer, user, assistant or tool"
 EARLIEST_MS = 10**11
 """A smaller time is in seconds: as milliseconds it would be before 1974."""
 
@@ -41,6 +43,8 @@ class ChatImporter:
         for number, message in enumerate(messages, 1):
             if not (isinstance(message, dict) and _is_message(message)):
                 raise InvalidInput(f'its message {number} needs a "role", and "content" or "tool_calls"')
+            if "role" in message and identify(message)[1] in (Kind.OTHER, Kind.REMOVAL):
+                raise InvalidInput(f"its message {number} has the role {message['role']!r}, not {ROLES}")
         title = about["title"] if isinstance(about.get("title"), str) else None
         meta = details.checked({name: part for name, part in about.items() if name != "messages" and part is not title})
         content = derived_id(self._scope, title, meta, messages)
