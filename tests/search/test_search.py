@@ -186,3 +186,13 @@ async def test_async_hits_have_async_sessions(db):
     chat(db, "a", "apple")
     (hit,) = await db.aio.search("apple")
     assert await hit.session.messages() == [hit.message]
+
+
+def test_rewinding_hides_a_turn_but_refunds_nothing(db):
+    session = chat(db, "a", "apple", "banana")
+    session.append({"role": "assistant", "content": "ripe"}, usage={"input_tokens": 7})
+    assert found(db, "banana")
+    session.rewind(session.turns()[-1])
+    assert (found(db, "apple"), found(db, "banana"), session.usage().total) == (["apple"], [], 7)
+    session.redo()
+    assert found(db, "banana") == ["banana"]
