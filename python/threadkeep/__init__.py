@@ -39,6 +39,7 @@ from threadkeep.sessions.usage import Usage
 from threadkeep.streams import AsyncStream, Emitter, Event, EventPage, Stream, StreamInfo
 from threadkeep.tokens import Token, Tokens
 from threadkeep.transfer import CopyReport, copy
+from threadkeep.upkeep.reports import CheckReport, Problem, Stats, UpkeepReport
 
 __all__ = [
     "AsyncDatabase",
@@ -47,6 +48,7 @@ __all__ = [
     "AsyncSession",
     "AsyncStream",
     "Busy",
+    "CheckReport",
     "Closed",
     "Conflict",
     "CopyReport",
@@ -70,10 +72,12 @@ __all__ = [
     "OutOfOrder",
     "Page",
     "Plan",
+    "Problem",
     "Run",
     "Scope",
     "Sealed",
     "Session",
+    "Stats",
     "Stopped",
     "StorageError",
     "Stream",
@@ -86,6 +90,7 @@ __all__ = [
     "Turn",
     "Undelivered",
     "Unserializable",
+    "UpkeepReport",
     "Usage",
     "WrongFormat",
     "cap_carry",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Awaitable, Mapping
-from datetime import date
+from datetime import date, timedelta
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, overload
 
@@ -15,9 +15,11 @@ from threadkeep.sessions.listing import Page
 from threadkeep.sessions.search import Hit, Hits
 from threadkeep.sessions.usage import Usage, add_up
 from threadkeep.store.usage import Grouping
+from threadkeep.upkeep.policy import ARCHIVE_LIMIT, GRACE
+from threadkeep.upkeep.reports import CheckReport, Stats, UpkeepReport
 
 if TYPE_CHECKING:
-    from threadkeep.database import Scope
+    from threadkeep.database import Database, Scope
     from threadkeep.streams import AsyncStream
 
 
@@ -70,6 +72,13 @@ class AsyncScope:
         """As `Scope.update`."""
         await self._engine.workers.run(self._scope.update, meta=meta)
 
+    async def prune(
+        self, older_than: timedelta | None = None, *, keep_checkpoints: int | None = None, dry_run: bool = False
+    ) -> UpkeepReport:
+        """As `Scope.prune`."""
+        run = self._engine.workers.run
+        return await run(self._scope.prune, older_than, keep_checkpoints=keep_checkpoints, dry_run=dry_run)
+
     def for_user(self, user: str) -> AsyncScope:
         """The scope of one user, to whom everybody else's threads are `NotFound`."""
         return self._scope.for_user(user).aio
@@ -89,6 +98,57 @@ class AsyncScope:
 
 class AsyncDatabase(AsyncScope):
     """An open database, for async callers."""
+
+    _scope: Database
+
+    async def archive(
+        self, idle: timedelta, *, limit: int | None = ARCHIVE_LIMIT, dry_run: bool = False
+    ) -> UpkeepReport:
+        """As `Database.archive`."""
+        return await self._engine.workers.run(self._scope.archive, idle, limit=limit, dry_run=dry_run)
+
+    async def maintain(
+        self,
+        *,
+        delete_sessions: timedelta | None = None,
+        prune_checkpoints: timedelta | None = None,
+        keep_checkpoints: int | None = None,
+        expire_streams: timedelta | None = None,
+        close_streams: timedelta | None = None,
+        archive: timedelta | None = None,
+        grace: timedelta = GRACE,
+        budget: timedelta | None = None,
+        dry_run: bool = False,
+    ) -> UpkeepReport:
+        """As `Database.maintain`."""
+        return await self._engine.workers.run(
+            self._scope.maintain,
+            delete_sessions=delete_sessions,
+            prune_checkpoints=prune_checkpoints,
+            keep_checkpoints=keep_checkpoints,
+            expire_streams=expire_streams,
+            close_streams=close_streams,
+            archive=archive,
+            grace=grace,
+            budget=budget,
+            dry_run=dry_run,
+        )
+
+    async def adopt(self) -> str:
+        """As `Database.adopt`."""
+        return await self._engine.workers.run(self._scope.adopt)
+
+    async def backup(self, dest: str | os.PathLike[str]) -> None:
+        """As `Database.backup`."""
+        await self._engine.workers.run(self._scope.backup, dest)
+
+    async def check(self) -> CheckReport:
+        """As `Database.check`."""
+        return await self._engine.workers.run(self._scope.check)
+
+    async def stats(self) -> Stats:
+        """As `Database.stats`."""
+        return await self._engine.workers.run(self._scope.stats)
 
     async def close(self) -> None:
         """Finishes the writes under way and lets go of the database. Closing again does nothing."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from datetime import date
+from datetime import date, timedelta
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
@@ -22,10 +22,14 @@ from threadkeep.sessions.rows import open_row
 from threadkeep.sessions.search import Hits, find
 from threadkeep.sessions.session import Session
 from threadkeep.sessions.usage import Usage, add_up
-from threadkeep.store import Store, Tenant, connect
+from threadkeep.store import Store, Tenant, chores, connect
+from threadkeep.store.cold.tiered import TieredStore
 from threadkeep.store.usage import Grouping
 from threadkeep.streams import Stream, Streams
 from threadkeep.tokens import Tokens
+from threadkeep.upkeep import checking, maintaining, measuring
+from threadkeep.upkeep.policy import ARCHIVE_LIMIT, GRACE, Policy, check_duration, require_duration
+from threadkeep.upkeep.reports import CheckReport, Stats, UpkeepReport
 from threadkeep.workers import Workers
 
 if TYPE_CHECKING:
@@ -150,6 +154,16 @@ class Scope:
         """Merges `meta` into the scope's. `None` removes a key."""
         details.update_scope(self, meta)
 
+    def prune(
+        self, older_than: timedelta | None = None, *, keep_checkpoints: int | None = None, dry_run: bool = False
+    ) -> UpkeepReport:
+        """Deletes the sessions that have been idle for `older_than`, and all but the others' newest checkpoints.
+
+        A session stays if it is running or has mail waiting.
+        """
+        check_duration("older_than", older_than)
+        return maintaining.prune(self, Policy(delete_sessions=older_than, keep_checkpoints=keep_checkpoints), dry_run)
+
     def for_user(self, user: str) -> Scope:
         """The scope of one user, to whom everybody else's threads are `NotFound`."""
         if user is None or not (name := checked_name("user id", user)):
@@ -185,6 +199,51 @@ class Database(Scope):
         """The tokens that a server in front of this database accepts."""
         return Tokens(self._engine.store, self._tenant)
 
+    def archive(self, idle: timedelta, *, limit: int | None = ARCHIVE_LIMIT, dry_run: bool = False) -> UpkeepReport:
+        """Moves up to `limit` sessions that have been idle for so long to the cold tier."""
+        require_duration("idle", idle)
+        return maintaining.archive(self, Policy(archive=idle, limit=limit), dry_run)
+
+    def maintain(
+        self,
+        *,
+        delete_sessions: timedelta | None = None,
+        prune_checkpoints: timedelta | None = None,
+        keep_checkpoints: int | None = None,
+        expire_streams: timedelta | None = None,
+        close_streams: timedelta | None = None,
+        archive: timedelta | None = None,
+        grace: timedelta = GRACE,
+        budget: timedelta | None = None,
+        dry_run: bool = False,
+    ) -> UpkeepReport:
+        """Does what is due, for about `budget` at most. Each rule is off unless it is given an age or a number.
+
+        Objects that no session needs any more are kept for `grace`, since a backup may.
+        """
+        policy = Policy(
+            delete_sessions, prune_checkpoints, keep_checkpoints, expire_streams, close_streams, archive, grace
+        )
+        return maintaining.maintain(self, policy, budget, dry_run)
+
+    def adopt(self) -> str:
+        """Makes this database, once moved or restored, the one that may change its cold tier. Returns where that is."""
+        return self._engine.store.run(self._tenant, chores.adopt_tier)
+
+    def backup(self, dest: str | os.PathLike[str]) -> None:
+        """Copies the database as it is at one moment to a new file, or to an empty PostgreSQL schema."""
+        from threadkeep.store.backups import back_up
+
+        back_up(self._engine.store, dest)
+
+    def check(self) -> CheckReport:
+        """Verifies every checksum and reference, in the cold tier too."""
+        return checking.check(self)
+
+    def stats(self) -> Stats:
+        """Where the space goes."""
+        return measuring.stats(self)
+
     def close(self) -> None:
         """Finishes the writes under way and lets go of the database. Closing again does nothing."""
         self._engine.close()
@@ -202,6 +261,7 @@ def open(
     url: str | os.PathLike[str] | None = None,
     *,
     token: str | None = None,
+    cold: str | os.PathLike[str] | None = None,
     serde: SerializerProtocol | None = None,
     cache_bytes: int = DEFAULT_CACHE_BYTES,
 ) -> Database:
@@ -209,7 +269,16 @@ def open(
 
     Without a `url` it is the one that `THREADKEEP_URL` names, else a file in the user's data folder.
     A server's URL needs a `token`, or else `THREADKEEP_TOKEN`; a user's token gives that user's scope.
+    `cold` is a folder or `s3://bucket/prefix` for archived sessions. The database remembers it.
     `serde` is the serializer of all that is stored, and `cache_bytes` bounds the threads kept in memory.
     """
     store = connect(url, token)
+    try:
+        if cold is not None:
+            if not isinstance(store, TieredStore):
+                raise InvalidInput("a server's cold tier is set on its own database, not through its URL")
+            store.place_tier(cold)
+    except BaseException:
+        store.close()
+        raise
     return Database(Engine(store, serde, cache_bytes), Tenant(store.user))

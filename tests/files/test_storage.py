@@ -85,7 +85,7 @@ def test_old_turns_expire_and_their_contents_are_freed(s, db, root):
         addresses.append(address_of(root, "a"))
         say(s)
     assert [turn.expired for turn in s.turns()] == [True] * 3 + [False] * 3
-    assert free_contents(db) > 6000
+    assert sum(free_contents(db)) > 6000
     assert sorted(store_of(db, contents.find_file_objects, s.id, addresses)) == sorted(addresses[2:])
     for refused in (s.rewind, s.diff):
         with pytest.raises(threadkeep.NotFound, match="no longer keeps"):

@@ -7,7 +7,7 @@ from threadkeep.store.sql import Operation
 def append(thread, number, data=b"data", tenant=EVERYONE):
     """The write that takes `thread` from version `number` to the next."""
     calls = [threads.create_thread(thread, "", 1)] if number == 0 else []
-    return Write(tenant, [*calls, threads.append_block(thread, number, number + 1, 0, "", number, data)])
+    return Write(tenant, [*calls, threads.append_block(thread, number, number + 1, 0, "", number, data, 1)])
 
 
 def log(store, thread, tenant=EVERYONE):

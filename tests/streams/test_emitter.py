@@ -37,7 +37,7 @@ def test_a_refused_guard_stops_this_event_and_all_later_ones(db):
     guards = []
     stream = db._engine.streams.of_thread(db._tenant, "t", lambda: guards)
     stream.append("allowed")
-    guards.append(append_block("t", -1, 1, 0, "", 0, b""))  # names a version that the thread never had
+    guards.append(append_block("t", -1, 1, 0, "", 0, b"", 1))  # names a version that the thread never had
     emitter = stream.emitter()
     emitter.emit("refused")
     with pytest.raises(Refused):

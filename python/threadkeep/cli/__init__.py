@@ -7,6 +7,12 @@ A command is a click command named `command` in a module of its own, listed here
 from threadkeep.cli.frame import Program
 
 COMMANDS: dict[str, str] = {
+    "adopt": "threadkeep.cli.adopt",
+    "backup": "threadkeep.cli.backup",
+    "check": "threadkeep.cli.check",
+    "maintain": "threadkeep.cli.maintain",
+    "prune": "threadkeep.cli.prune",
+    "stats": "threadkeep.cli.stats",
     "copy": "threadkeep.cli.copy",
     "export": "threadkeep.cli.export",
     "import": "threadkeep.cli.import_",

@@ -14,6 +14,7 @@ class Context:
     url: str | None = None
     user: str | None = None
     project: str | None = None
+    cold: str | None = None
     json: bool = False
 
     @cached_property
@@ -39,4 +40,4 @@ class Context:
         return resolve(self.scope, name)
 
     def _open(self) -> threadkeep.Database:
-        return click.get_current_context().with_resource(threadkeep.open(self.url))
+        return click.get_current_context().with_resource(threadkeep.open(self.url, cold=self.cold))

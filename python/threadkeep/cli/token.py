@@ -1,16 +1,16 @@
 """`threadkeep token`."""
 
-import re
 from dataclasses import asdict
+from datetime import timedelta
 from typing import Any
 
 import click
 
 from threadkeep.cli import output
 from threadkeep.cli.context import Context
+from threadkeep.cli.durations import duration
 from threadkeep.tokens import Token
 
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _COLUMNS = [
     output.Column("id"),
     output.Column("name"),
@@ -19,14 +19,6 @@ _COLUMNS = [
     output.Column("created_at", output.time),
     output.Column("expires_at", output.time),
 ]
-
-
-def _duration_s(ctx: click.Context, option: click.Parameter, text: str | None) -> float | None:
-    if text is None:
-        return None
-    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", text.strip().lower())):
-        raise click.BadParameter(f"{text!r} is not a duration such as 90s, 15m, 12h, 30d or 2w")
-    return float(match[1]) * _SECONDS[match[2]]
 
 
 def _record(token: Token) -> dict[str, Any]:
@@ -40,10 +32,10 @@ def command() -> None:
 
 @command.command()
 @click.option("--read-only", is_flag=True, help="It cannot write.")
-@click.option("--expires", metavar="DURATION", callback=_duration_s, help="As in 15m, 12h or 30d. Default: never.")
+@click.option("--expires", type=duration, help="As in 15m, 12h or 30d. Default: never.")
 @click.option("--name", default="", help="A note of what it is for.")
 @click.pass_obj
-def create(context: Context, read_only: bool, expires: float | None, name: str) -> None:
+def create(context: Context, read_only: bool, expires: timedelta | None, name: str) -> None:
     """Print a new token, once. With --user it reaches only that user's data."""
     user, context.user = context.user, None
     token = context.database.tokens.create(user=user, read_only=read_only, expires_in=expires, name=name)

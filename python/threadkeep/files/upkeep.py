@@ -16,11 +16,11 @@ if TYPE_CHECKING:
 THREADS_PER_PAGE = 1000
 
 
-def free_contents(scope: Scope) -> int:
-    """Erases the contents that no step and no baseline needs, and returns how many bytes they took."""
+def free_contents(scope: Scope) -> Iterator[int]:
+    """Erases the contents that no step and no baseline needs, and yields their bytes for each space in turn."""
     store, tenant = scope._engine.store, scope._tenant
-    spaces = store.run(tenant, stored.list_file_spaces)
-    return sum(store.run(tenant, stored.sweep_file_space, owner, project) for owner, project in spaces)
+    for owner, project in store.run(tenant, stored.list_file_spaces):
+        yield store.run(tenant, stored.sweep_file_space, owner, project)
 
 
 def check_contents(scope: Scope) -> Iterator[tuple[str, Damaged | Sealed]]:

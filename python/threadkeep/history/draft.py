@@ -11,6 +11,7 @@ from threadkeep.history.entries import Entry, flatten
 from threadkeep.history.folding import BLOCK_BYTES, Fold
 from threadkeep.history.thread import Thread
 from threadkeep.store import Call, threads
+from threadkeep.store.cold import records
 from threadkeep.store.sql import now_us
 
 LOG_ENTRIES = 96
@@ -66,6 +67,11 @@ class Draft:
         self.thread.mirror.replace(number, value)
         self._alter([number])
 
+    def note_removal(self, *, erases: bool) -> None:
+        """Lets it commit on a full disk. If it `erases`, the objects that once held the thread are deleted too."""
+        if self.thread.version and (call := records.note_removal(self.thread.name, int(erases))) not in self.calls:
+            self.calls.append(call)
+
     def _alter(self, numbers: list[int]) -> None:
         self.thread.altered.update(segment.key for segment in self.thread.manifest.segments_of(numbers))
         self.thread.derived.clear()
@@ -89,15 +95,16 @@ class Draft:
         except ormsgpack.MsgpackEncodeError as error:
             raise InvalidInput(f"the names of channels, tasks and namespaces must be valid text: {error}") from error
         block = thread.seal.close(_core.pack_block(payload, compress=len(payload) >= COMPRESS_FROM_BYTES))
+        now = now_us() if self._entries or not expected else 0
         append = threads.append_block(
-            thread.name, expected, self.version, thread.base, thread.newest, thread.next_block, block
+            thread.name, expected, self.version, thread.base, thread.newest, thread.next_block, block, now
         )
         thread.next_block += 1
         thread.was_written = True
         if expected:
             return [append, *self.calls]
         thread.owner = thread.tenant.user or thread.owner or self.owner
-        return [threads.create_thread(thread.name, self.owner, now_us()), append, *self.calls]
+        return [threads.create_thread(thread.name, self.owner, now), append, *self.calls]
 
     def _fold(self, expected: int) -> bytes:
         thread, name = self.thread, self.thread.name

@@ -74,6 +74,9 @@ class History(ForkAware):
 
     def delete(self, tenant: Tenant, names: list[str]) -> None:
         self.store.run(tenant, threads.delete_threads, names)
+        self.evict(names)
+
+    def evict(self, names: list[str]) -> None:
         self._cache.evict(set(names))
 
     def copy(self, tenant: Tenant, source: str, target: str) -> bool:

@@ -1,7 +1,9 @@
 """Removing checkpoints without changing what the others read back as."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from operator import itemgetter
 
 from threadkeep._core import Numbers
 from threadkeep.history import pauses
@@ -16,12 +18,36 @@ from threadkeep.store.threads import drop_run
 BATCH_CHECKPOINTS = 16
 SWEEP_GROWTH = 1.25
 STAND_IN_SUFFIX = "~"
+GREGORIAN_US = 12_219_292_800 * 10**6  # from 1582, where UUIDs start counting, to 1970
+
+_TIMED_ID = re.compile(r"([0-9a-f]{8})-([0-9a-f]{4})-6([0-9a-f]{3})-")
 
 
 def prune(draft: Draft, keep: int) -> None:
     """Keeps each namespace's newest `keep` checkpoints, and frees the items that only the others needed."""
     _keep_newest(draft, keep)
     draft.sweep()
+    draft.note_removal(erases=False)
+
+
+def prune_old(draft: Draft, keep: int | None, before_us: int | None) -> int:
+    """Removes the checkpoints that are not among the newest `keep`, and those from before a time.
+
+    Each namespace's latest stays. Returns how many went, and changes nothing if that is none.
+    """
+    page = draft.thread.everything()
+    if removed := count_old(draft.thread, keep, before_us):
+        keep_only(draft, page, *_newest(page, keep, before_us))
+        draft.thread.unpruned = 0
+        draft.sweep()
+        draft.note_removal(erases=False)
+    return removed
+
+
+def count_old(thread: Thread, keep: int | None, before_us: int | None) -> int:
+    page = thread.everything()
+    listed = sum(not checkpoint.hidden for checkpoint in page.checkpoints.values())
+    return listed - len(_newest(page, keep, before_us)[0])
 
 
 def prune_when_due(draft: Draft, keep: int) -> None:
@@ -35,10 +61,24 @@ def prune_when_due(draft: Draft, keep: int) -> None:
 
 def _keep_newest(draft: Draft, keep: int) -> None:
     page = draft.thread.everything()
-    spaces: defaultdict[str, list[Checkpoint]] = defaultdict(list)
-    for key in sorted(page.checkpoints, reverse=True):
-        if not page.checkpoints[key].hidden and len(spaces[key[0]]) < keep:
-            spaces[key[0]].append(page.checkpoints[key])
+    keep_only(draft, page, *_newest(page, keep, None))
+    draft.thread.unpruned = 0
+
+
+def _is_before(id: str, time_us: int | None) -> bool:
+    """LangGraph's ids are UUIDs of version 6, which begin with their time. Any other id is of no known age."""
+    if time_us is None or not (parts := _TIMED_ID.match(id)):
+        return False
+    return int("".join(parts.groups()), 16) // 10 - GREGORIAN_US < time_us
+
+
+def _newest(page: Page, keep: int | None, before_us: int | None) -> tuple[dict[Key, Checkpoint], list[Writes]]:
+    spaces: dict[str, list[Checkpoint]] = {}
+    for (ns, id), checkpoint in sorted(page.checkpoints.items(), key=itemgetter(0), reverse=True):
+        if not checkpoint.hidden:
+            kept = spaces.setdefault(ns, [])
+            if not kept or (len(kept) != keep and not _is_before(id, before_us)):
+                kept.append(checkpoint)
     oldest = {ns: kept[-1].id for ns, kept in spaces.items()}
     # A subgraph's call has a namespace of its own, which ends with the root checkpoint that made it.
     finished = {ns for ns, kept in spaces.items() if ":" in ns and "" < kept[0].root < oldest.get(ROOT, "")}
@@ -51,8 +91,7 @@ def _keep_newest(draft: Draft, keep: int) -> None:
         or ((ns, id) not in page.checkpoints and ns not in finished and id > oldest.get(ns, ""))
         for entry in entries
     ]
-    keep_only(draft, page, survivors, writes)
-    draft.thread.unpruned = 0
+    return survivors, writes
 
 
 def remove_runs(draft: Draft, runs: Collection[int]) -> None:
@@ -86,6 +125,7 @@ def remove_runs(draft: Draft, runs: Collection[int]) -> None:
     keep_only(draft, page, survivors, writes)
     announce(draft, head, head_lists(thread))
     draft.sweep()
+    draft.note_removal(erases=True)
     pauses.restate(draft)
     remaining = {checkpoint.run for checkpoint in survivors.values()}
     draft.calls += [drop_run(thread.name, run) for run in runs if run not in remaining]

@@ -61,6 +61,7 @@ class _Forgetting:
         self._value, self._list = cache(self._scrubbed_value), cache(self._swapped_list)
 
     def erase(self) -> None:
+        self._draft.note_removal(erases=True)
         draft, thread = self._draft, self._thread
         self._replace_messages()
         message_meta.remove(draft, self._key)

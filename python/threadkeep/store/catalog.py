@@ -12,8 +12,10 @@ from threadkeep.store import (
     streams,
     threads,
     tokens,
+    upkeep,
     usage,
 )
+from threadkeep.store.cold import records
 
 __all__ = [
     "contents",
@@ -21,11 +23,13 @@ __all__ = [
     "inbox",
     "leases",
     "moves",
+    "records",
     "search",
     "sessions",
     "stream_upkeep",
     "streams",
     "threads",
     "tokens",
+    "upkeep",
     "usage",
 ]

@@ -28,6 +28,14 @@ class Driver(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def give_back(self, most_bytes: int) -> int:
+        """Returns free room to the file system, unless a server sees to that, and says how much."""
+        return 0
+
+    def outside_writes(self) -> int:
+        """A number that changes when another process writes, where writers wait for each other."""
+        return 0
+
 
 class LocalStore(Store):
     def __init__(self, driver: Driver) -> None:

@@ -33,7 +33,7 @@ OTHER_COPIES = Table("other_copies", {"subject": "BLOB NOT NULL"} | _DIGESTS, ke
 date_thread = Procedure(
     "date_thread",
     {"thread": "TEXT", "first": "INTEGER", "last": "INTEGER"},
-    """UPDATE tk.threads SET updated_at = :last,
+    """UPDATE tk.threads SET updated_at = :last, written_at = :last,
            created_at = CASE WHEN created_at < :first THEN created_at ELSE :first END WHERE thread = :thread""",
 )
 

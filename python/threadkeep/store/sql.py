@@ -10,7 +10,7 @@ Importing a module that declares tables, procedures and operations registers the
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar
 
@@ -90,11 +90,14 @@ class Procedure:
 
     Any number of calls, to any procedures, travel as one statement: one round trip to PostgreSQL,
     and one release of the GIL on SQLite. If the first parameter is `thread`, the store checks that
-    the thread is the tenant's; any other procedure must confine itself with `:user`.
+    the thread is the tenant's; any other procedure must confine itself with `:user`. A write with
+    one that `frees` may use the room that is held back for a full disk.
     """
 
-    def __init__(self, name: str, parameters: dict[str, str], *steps: str | Must | Require) -> None:
-        self.name, self.steps = name, steps
+    def __init__(
+        self, name: str, parameters: dict[str, str], *steps: str | Must | Require, frees: bool = False
+    ) -> None:
+        self.name, self.steps, self.frees = name, steps, frees
         self.on_thread = next(iter(parameters)) == "thread"
         text = " ".join(step if isinstance(step, str) else step[0] for step in steps)
         self.takes_tenant = ":user" in text or ":project" in text
@@ -111,6 +114,8 @@ class Transaction(ABC):
 
     tenant: Tenant
     dialect: str
+    objects: Mapping[str, dict[int, bytes]] = {}
+    """The blocks in those objects of the cold tier that have been fetched for it."""
 
     @abstractmethod
     def rows(self, sql: str, **parameters: Any) -> list[Row]: ...
@@ -137,23 +142,32 @@ class Operation(Generic[P, R]):
     single: bool
     admin: bool
     erases: bool
+    frees: bool = False
 
 
 def operation(
-    *, writes: bool = False, single: bool = False, admin: bool = False, erases: bool = False
+    *, writes: bool = False, single: bool = False, admin: bool = False, erases: bool = False, frees: bool = False
 ) -> Callable[[Callable[Concatenate[Transaction, P], R]], Operation[P, R]]:
     """Registers an operation, which must confine itself to `tx.tenant`.
 
     `single`: it runs one statement, so it needs no BEGIN. `admin`: it is refused to a user's scope.
-    `erases`: what it deletes must leave the files too.
+    `erases`: what it deletes must leave the files too. `frees`: like one that erases, it leads to more
+    room, and so may use what is held back for a full disk.
     """
 
     def register(body: Callable[Concatenate[Transaction, P], R]) -> Operation[P, R]:
-        made = Operation(body.__name__, body, writes or erases, single, admin, erases)
+        made = Operation(body.__name__, body, writes or erases or frees, single, admin, erases, erases or frees)
         OPERATIONS[made.name] = made
         return made
 
     return register
+
+
+def local_operation(
+    *, writes: bool = False, single: bool = False, frees: bool = False
+) -> Callable[[Callable[Concatenate[Transaction, P], R]], Operation[P, R]]:
+    """An operation that no server offers, and so may take and return anything."""
+    return lambda body: Operation(body.__name__, body, writes or frees, single, False, False, frees)
 
 
 SETTINGS = Table("settings", {"name": "TEXT NOT NULL", "value": "TEXT NOT NULL"}, key="name")

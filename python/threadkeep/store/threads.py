@@ -6,12 +6,14 @@ wanted. `version` is a random token that each write replaces, and 0 before the f
 `origin` says whose bytes a reader would be trusting. It is empty while only holders of the database
 have written the thread. A server sets it to the id of the token that writes. It is `UNTRUSTED` once
 a second token has, or if the thread was imported from a file. Copies keep it, and nothing clears it.
+
+`cold` names the object that holds the blocks of an archived thread: see `cold/records.py`.
 """
 
 from collections.abc import Callable
 from typing import Any
 
-from threadkeep.errors import Conflict, InvalidInput, NotFound
+from threadkeep.errors import Conflict, InvalidInput, NotFound, StorageError
 from threadkeep.store.sql import TABLES, Must, Procedure, Require, Row, Table, Transaction, now_us, operation
 
 STALE = "stale"
@@ -51,6 +53,9 @@ THREADS = Table(
         "origin": "TEXT NOT NULL DEFAULT ''",
         "is_indexed": "INTEGER NOT NULL DEFAULT 0",
         "index_stamp": "INTEGER NOT NULL DEFAULT 0",
+        "written_at": "INTEGER NOT NULL DEFAULT 0",  # when anything was last added, message or not
+        "cold": "TEXT NOT NULL DEFAULT ''",
+        "cold_bytes": "INTEGER NOT NULL DEFAULT 0",
     },
     key="thread",
     indexes=[  # most steps rewrite each of these that holds their thread
@@ -60,7 +65,9 @@ THREADS = Table(
         "(sealed, owner, thread) WHERE is_indexed = 0",
     ],
 )
-_INDEX_COLUMNS = ("is_indexed", "index_stamp")  # they speak of this database's search index, so no dump has them
+_LOCAL_COLUMNS = ("is_indexed", "index_stamp", "cold", "cold_bytes")
+"""They speak of this database's search index and cold tier, so no dump has them."""
+
 BLOCKS = Table(
     "blocks",
     {"thread": "TEXT NOT NULL", "number": "INTEGER NOT NULL", "data": "BLOB NOT NULL"},
@@ -88,10 +95,12 @@ append_block = Procedure(
         "newest": "TEXT",
         "number": "INTEGER",
         "data": "BLOB",
+        "now": "INTEGER",  # 0 for a write that only tidies
     },
     Must(
-        """UPDATE tk.threads SET version = :version, base = :base, newest = :newest
-           WHERE thread = :thread AND version = :expected""",
+        """UPDATE tk.threads SET version = :version, base = :base, newest = :newest,
+               written_at = CASE WHEN :now > written_at THEN :now ELSE written_at END
+           WHERE thread = :thread AND version = :expected AND cold = ''""",
         STALE,
     ),
     "INSERT INTO tk.blocks (thread, number, data) VALUES (:thread, :number, :data)",
@@ -130,6 +139,21 @@ drop_run = Procedure(
 )
 
 
+class Archived(StorageError):
+    """An operation needs an object that has not been fetched. The tiered store fetches it, and runs it again."""
+
+    def __init__(self, thread: str, name: str) -> None:
+        super().__init__(f"the thread {thread!r} is in the cold tier")
+        self.thread, self.name = thread, name
+
+
+def _archived_blocks(tx: Transaction, thread: str, name: str) -> dict[int, bytes]:
+    """In order of number."""
+    if name not in tx.objects:
+        raise Archived(thread, name)
+    return tx.objects[name]
+
+
 def find_thread(tx: Transaction, thread: str, *, lock: bool = False) -> bool:
     """Whether the thread exists. Another user's raises `NotFound`. A write locks it before all else."""
     row = tx.row(f"SELECT owner FROM tk.threads WHERE thread = :thread{' FOR UPDATE' * lock}", thread=thread)
@@ -158,7 +182,7 @@ def any_foreign(tx: Transaction, threads: list[str]) -> bool:
 def read_log(tx: Transaction, thread: str, since: int) -> tuple[int, int, str, list[Row], str]:
     """The version, base and owner, the log's `(number, data)` from block `since` on, and the origin."""
     rows = tx.rows(
-        """SELECT t.version, t.base, t.owner, t.origin, b.number, b.data FROM tk.threads t
+        """SELECT t.version, t.base, t.owner, t.origin, t.cold, b.number, b.data FROM tk.threads t
            LEFT JOIN tk.blocks b ON b.thread = :thread
                AND b.number >= CASE WHEN t.base > :since THEN t.base ELSE :since END
            WHERE t.thread = :thread""",
@@ -167,21 +191,29 @@ def read_log(tx: Transaction, thread: str, since: int) -> tuple[int, int, str, l
     )
     if not rows:
         return 0, 0, "", [], ""
-    version, base, owner, origin, first, _ = rows[0]
+    version, base, owner, origin, cold, first, _ = rows[0]
     _check_owner(tx, thread, owner)
-    log = [] if first is None else sorted((row[4:] for row in rows), key=lambda row: row[0])
+    if cold:
+        blocks = _archived_blocks(tx, thread, cold).items()
+        return version, base, owner, [block for block in blocks if block[0] >= max(base, since)], origin
+    log = [] if first is None else sorted((row[5:] for row in rows), key=lambda row: row[0])
     return version, base, owner, log, origin
 
 
 @operation(single=True)
 def read_blocks(tx: Transaction, thread: str, numbers: list[int]) -> list[Row]:
     """`(number, data)` for those of the blocks that still exist."""
-    return tx.rows(
-        f"""SELECT number, data FROM tk.blocks WHERE thread = :thread AND number IN :numbers
-            AND EXISTS (SELECT 1 FROM tk.threads WHERE thread = :thread AND {VISIBLE})""",
+    rows = tx.rows(
+        f"""SELECT b.number, b.data, t.cold FROM tk.threads t
+            LEFT JOIN tk.blocks b ON b.thread = :thread AND b.number IN :numbers
+            WHERE t.thread = :thread AND {VISIBLE}""",
         thread=thread,
         numbers=numbers,
     )
+    if rows and (cold := rows[0][2]):
+        blocks = _archived_blocks(tx, thread, cold)
+        return [(number, blocks[number]) for number in dict.fromkeys(numbers) if number in blocks]
+    return [row[:2] for row in rows if row[0] is not None]
 
 
 @operation(single=True)
@@ -227,9 +259,12 @@ def dump_thread(tx: Transaction, thread: str) -> Dump | None:
     dump: Dump = {}
     for table in TABLES.values():
         if table.dumped:
-            columns = [column for column in table.columns if column not in ("thread", *_INDEX_COLUMNS)]
+            columns = [column for column in table.columns if column not in ("thread", *_LOCAL_COLUMNS)]
             sql = f"SELECT {', '.join(columns)} FROM tk.{table.name} WHERE thread = :thread ORDER BY {table.key}"
             dump[table.name] = [dict(zip(columns, row, strict=True)) for row in tx.rows(sql, thread=thread)]
+    if cold := tx.rows("SELECT cold FROM tk.threads WHERE thread = :thread", thread=thread)[0][0]:
+        blocks = _archived_blocks(tx, thread, cold).items()
+        dump[BLOCKS.name] = [{"number": number, "data": data} for number, data in blocks]
     for complete in AFTER_DUMP:
         complete(tx, thread, dump)
     return dump
@@ -263,7 +298,7 @@ def restored_row(tx: Transaction, table: Table, thread: str, dumped: dict[str, A
     """A dump may come from anywhere, so it chooses neither its owner nor the types of its values."""
     row = dumped | {"thread": thread} | ({"owner": tx.tenant.user} if tx.tenant.user else {})
     if table is THREADS:
-        row |= {"is_indexed": 0, "index_stamp": now_us()}
+        row |= {"is_indexed": 0, "index_stamp": now_us(), "cold": "", "cold_bytes": 0}
     for column, kind in table.types.items():
         value = row.get(column)
         if not isinstance(value, kind) or (isinstance(value, int) and value.bit_length() > 63):

@@ -30,6 +30,8 @@ class StreamUpkeep:
     events_removed: int = 0
     finished: bool = True
     """False if it stopped at its limit with more to do."""
+    last: str = ""
+    """Then, where to go on `after`."""
 
 
 def maintain_streams(
@@ -41,6 +43,7 @@ def maintain_streams(
     trim_threads: timedelta | None = None,
     pack_idle: timedelta | None = PACK_IDLE,
     limit: int | None = None,
+    after: str = "",
     dry_run: bool = False,
 ) -> StreamUpkeep:
     """Applies retention to up to `limit` streams. A window of `None` turns its rule off.
@@ -49,7 +52,7 @@ def maintain_streams(
     named streams without an append for that long; `trim_threads` removes threads' older events,
     in whole packs; `pack_idle` compresses the tails of quiet streams.
     """
-    now, store, report, after = now_us(), streams.store, StreamUpkeep(), ""
+    now, store, report = now_us(), streams.store, StreamUpkeep()
     closed, old, abandoned, idle = (_cutoff(now, w) for w in (expire_closed, trim_threads, close_abandoned, pack_idle))
     while rows := store.run(tenant, stored.streams_due, after, BATCH_STREAMS, closed, old, abandoned, idle):
         if limit is not None:
@@ -71,9 +74,9 @@ def maintain_streams(
         report.events_removed += sum(to_remove.values())
         report.closed += len(to_close)
         report.packed += len(set(to_pack) - set(to_remove))
+        report.last = after = rows[-1][0] if rows else after
         if not report.finished:
             break
-        after = rows[-1][0]
     if report.packed and not dry_run:
         store.run(tenant, erase_freed)
     return report

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from threadkeep.database import Scope
 from threadkeep.errors import InvalidInput, StorageError, WrongFormat
 from threadkeep.store import EVERYONE, Store, Tenant, connect, moves, threads
-from threadkeep.store.local import LocalStore
+from threadkeep.store.cold.tiered import TieredStore
 from threadkeep.store.sqlite.readonly import ReadOnlyDriver, ReadOnlyFile
 from threadkeep.store.stock import StockReader, StockWriter
 from threadkeep.store.stock.sqlite import SqliteReader, SqliteWriter, is_threadkeep
@@ -70,7 +70,7 @@ class _File(Place):
         file = self._stack.enter_context(closing(ReadOnlyFile(self.path)))
         if isinstance(dest, _File) and os.path.exists(dest.path) and os.path.samefile(self.path, dest.path):
             raise InvalidInput("the source and the destination are the same file")
-        return Native(LocalStore(ReadOnlyDriver(file))) if is_threadkeep(file) else SqliteReader(file)
+        return Native(TieredStore(ReadOnlyDriver(file))) if is_threadkeep(file) else SqliteReader(file)
 
     def stock(self) -> StockWriter:
         set_up = _stock_set_up("sqlite", "SqliteSaver")

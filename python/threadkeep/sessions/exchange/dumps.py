@@ -63,7 +63,7 @@ def _checked(scope: Scope, lines: list[dict[str, Any]]) -> tuple[str, Dump, set[
     (row,) = dump["threads"]
     if bool(row["sealed"]) != codec.seals:
         raise Sealed("an export is imported with the serializer (serde=) that its session was written with, or none")
-    for time in ("created_at", "updated_at"):
+    for time in ("created_at", "updated_at", "written_at"):
         row[time] = max(0, min(row[time], now_us()))
     id = checked_id(header["id"])
     thread = _read_back(id, dump, scope)

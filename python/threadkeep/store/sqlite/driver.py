@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from threadkeep.errors import Closed, ThreadkeepError
+from threadkeep.errors import Closed, DiskFull, ThreadkeepError
 from threadkeep.forks import ForkAware
 from threadkeep.store.local import Driver
-from threadkeep.store.sql import Call, Operation, R, Tenant, Transaction
-from threadkeep.store.sqlite import file, wal
+from threadkeep.store.sql import PROCEDURES, Call, Operation, R, Tenant, Transaction
+from threadkeep.store.sqlite import file, reserve, wal
 from threadkeep.store.sqlite.dialect import (
     CALLS_PER_STATEMENT,
     SqliteTransaction,
@@ -24,6 +24,7 @@ from threadkeep.store.sqlite.dialect import (
 READERS = 4
 CHECKPOINT_AFTER_BYTES = 4 << 20
 COMMIT_BYTES = 16 << 10  # what a commit adds to the log besides its data: about four pages
+FREEING_BYTES = 256 << 10  # the same for one that deletes, which writes zeros
 ERASE_RETRY_S = 0.2
 
 
@@ -57,7 +58,7 @@ class SqliteDriver(Driver, ForkAware):
         self._readers = [self._writer] if self.in_memory else [_Slot(self.path) for _ in range(READERS)]
         self._slots = list(dict.fromkeys([self._writer, self._checkpointer, *self._readers]))
         self._closed = self._has_written = False
-        self._logged_bytes = 0
+        self._logged_bytes, self._checkpoint_after_bytes = 0, CHECKPOINT_AFTER_BYTES
         self._erase_timer: threading.Timer | None = None
         self.watch_forks()
         if not self.in_memory:
@@ -65,6 +66,7 @@ class SqliteDriver(Driver, ForkAware):
             file.OPEN_PATHS[id(self)] = self.path
         try:
             self._read(lambda connection: file.prepare(connection, self.path))
+            self._keep_reserve()
             if self._read(wal.erasure_request):
                 self._erase()
         except BaseException:
@@ -84,7 +86,7 @@ class SqliteDriver(Driver, ForkAware):
 
         if not operation.writes:
             return self._read(run)
-        result = self._write(run, 4 * COMMIT_BYTES)
+        result = self._free(run, FREEING_BYTES) if operation.frees else self._write(run, 4 * COMMIT_BYTES)
         if operation.erases:
             self._erase()
         return result
@@ -109,7 +111,24 @@ class SqliteDriver(Driver, ForkAware):
                     connection.execute(*call_statement(calls[start : start + CALLS_PER_STATEMENT]))
 
         data_bytes = sum([len(value) for call in calls for value in call if type(value) is bytes])
-        self._write(run, COMMIT_BYTES + data_bytes)
+        try:
+            self._write(run, COMMIT_BYTES + data_bytes)
+        except DiskFull:
+            if not any(PROCEDURES[call[0]].frees for call in calls):
+                raise
+            self._write_in_reserve(run)
+
+    def give_back(self, most_bytes: int) -> int:
+        return self._free(lambda writer: wal.vacuum(writer, most_bytes), most_bytes)
+
+    def outside_writes(self) -> int:
+        with self._writer.lock:
+            return int(self._use(self._writer, lambda writer: writer.execute("PRAGMA data_version").fetchone()[0]))
+
+    def back_up(self, path: str) -> None:
+        """Copies one snapshot into a new file. Writers go on meanwhile."""
+        file.create_private(path)
+        self._read(lambda connection: file.copy(connection, path))
 
     def reads_at_once(self) -> bool:
         first = self._readers[0]
@@ -143,11 +162,34 @@ class SqliteDriver(Driver, ForkAware):
             result = self._use(self._writer, work)
             self._has_written = True
             self._logged_bytes += log_bytes
-            if self._logged_bytes > CHECKPOINT_AFTER_BYTES and not self.in_memory:
+            if self._logged_bytes > self._checkpoint_after_bytes and not self.in_memory:
                 self._logged_bytes = 0
                 with suppress(ThreadkeepError):  # the write stands, and a later checkpoint catches up
                     self._use(self._writer, lambda writer: wal.checkpoint(writer, self._checkpointer.open()))
+                self._keep_reserve()
             return result
+
+    def _free(self, work: Callable[[sqlite3.Connection], R], log_bytes: int) -> R:
+        try:
+            return self._write(work, log_bytes)
+        except DiskFull:
+            return self._write_in_reserve(work)
+
+    def _write_in_reserve(self, work: Callable[[sqlite3.Connection], R]) -> R:
+        with self._writer.lock:
+            reserve.release(self.path)
+            try:
+                return self._use(
+                    self._writer, lambda writer: wal.squeeze(writer, self._checkpointer.open(), self.path, work)
+                )
+            finally:
+                self._keep_reserve()
+
+    def _keep_reserve(self) -> None:
+        if not self.in_memory:
+            # What is in the log has yet to find room in the file, so on a low disk the log is kept short.
+            aim = reserve.keep(self.path)
+            self._checkpoint_after_bytes = min(aim // 8, CHECKPOINT_AFTER_BYTES) if aim else CHECKPOINT_AFTER_BYTES
 
     def _use(self, slot: _Slot, work: Callable[[sqlite3.Connection], R]) -> R:
         if self._closed:
@@ -155,6 +197,8 @@ class SqliteDriver(Driver, ForkAware):
         try:
             return work(slot.open())
         except sqlite3.Error as error:
+            if file.lacks_room_to_open(error) and reserve.spare(self.path):
+                return self._use(slot, work)
             raise file.explain(error, self.path) from error
 
     def _erase(self) -> None:
@@ -162,7 +206,8 @@ class SqliteDriver(Driver, ForkAware):
         if self.in_memory:
             return
         with suppress(ThreadkeepError):
-            if self._write(lambda writer: wal.erase(writer, self._checkpointer.open(), self.path), 0):
+            if self._free(lambda writer: wal.erase(writer, self._checkpointer.open(), self.path), 0):
+                self._keep_reserve()
                 return
         if self._erase_timer is not None:
             self._erase_timer.cancel()

@@ -4,7 +4,7 @@ import os
 import sqlite3
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from threadkeep.errors import (
     Damaged,
@@ -107,6 +107,19 @@ def is_set_up(connection: sqlite3.Connection, path: str) -> bool:
     if application or tables:
         raise WrongFormat(f"{path} is a SQLite database of another program")
     return False
+
+
+def copy(source: sqlite3.Connection, path: str) -> None:
+    try:
+        with closing(connect(path)) as dest:
+            source.backup(dest)  # in one step, since a write between two would start it over
+    except sqlite3.Error as error:
+        raise explain(error, path) from error
+
+
+def lacks_room_to_open(error: sqlite3.Error) -> bool:
+    """Even a reader needs the log's index, which the last connection to close has removed."""
+    return getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_IOERR_SHMSIZE
 
 
 def explain(error: sqlite3.Error, path: str) -> ThreadkeepError:

@@ -1,9 +1,16 @@
 """Keeping the write-ahead log short, and emptying it of deleted bytes."""
 
 import os
+import shutil
 import sqlite3
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+R = TypeVar("R")
 
 SIZE_LIMIT_BYTES = 8 << 20
+SQUEEZE_STEP_BYTES = 64 << 10
 _HEADER_BYTES = 32
 _FRAME_HEADER_BYTES = 24
 
@@ -20,6 +27,40 @@ def checkpoint(writer: sqlite3.Connection, helper: sqlite3.Connection) -> tuple[
     finally:
         writer.rollback()
     return (1, 0) if busy else (frames, copied)
+
+
+def vacuum(writer: sqlite3.Connection, most_bytes: int) -> int:
+    """Gives free pages back, and returns their size. The file shrinks at the next checkpoint."""
+    free, page_bytes = writer.execute("SELECT * FROM pragma_freelist_count, pragma_page_size").fetchall()[0]
+    if pages := min(free, most_bytes // page_bytes):
+        writer.executescript(f"PRAGMA incremental_vacuum({pages})")
+    return int(pages * page_bytes)
+
+
+def squeeze(
+    writer: sqlite3.Connection, helper: sqlite3.Connection, path: str, work: Callable[[sqlite3.Connection], R]
+) -> R:
+    """Runs work that deletes where there is very little room, and then gives back what it freed.
+
+    Zeroing the freed pages would need as much log as they are large. Giving them back erases them as well.
+    """
+
+    def checkpoint_if_it_fits() -> None:  # one that fails keeps the room that it took
+        ((size,),) = writer.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
+        if 2 * (size - os.path.getsize(path)) < shutil.disk_usage(path).free:
+            checkpoint(writer, helper)
+
+    checkpoint_if_it_fits()
+    writer.execute("PRAGMA secure_delete = FAST")
+    try:
+        result = work(writer)
+        with suppress(sqlite3.Error):  # the work stands, and the next erasure goes on from here
+            checkpoint_if_it_fits()
+            while vacuum(writer, SQUEEZE_STEP_BYTES):
+                checkpoint_if_it_fits()
+    finally:
+        writer.execute("PRAGMA secure_delete = ON")
+    return result
 
 
 def request_erasure(connection: sqlite3.Connection) -> None:

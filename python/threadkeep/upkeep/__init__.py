@@ -1,0 +1,1 @@
+"""Keeping a database small and whole: archiving, retention, backup, checking and statistics."""
