@@ -149,12 +149,12 @@ class Reversing:
 def test_sealed_mail_never_reaches_the_disk_in_the_clear(sqlite_url, serde):
     with threadkeep.open(sqlite_url, serde=serde) as db:
         s = db.session()
-        s.send("a secret plan")
+        s.send("a swordfish plan")
         drain(build(db), s)
-        s.append("a secret note")
-        s.send("a secret still waiting")
-        assert texts(s, "user") == ["a secret plan", "a secret note"]
-        assert not any(b"secret" in file.read_bytes() for file in Path(sqlite_url).parent.iterdir())
+        s.append("a swordfish note")
+        s.send("a swordfish still waiting")
+        assert texts(s, "user") == ["a swordfish plan", "a swordfish note"]
+        assert not any(b"swordfish" in file.read_bytes() for file in Path(sqlite_url).parent.iterdir())
     with threadkeep.open(sqlite_url) as db:
         for attempt in (lambda: db.session().send("bare"), db.session().inbox, db.session().run().__enter__):
             with pytest.raises(threadkeep.Sealed):
