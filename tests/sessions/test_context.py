@@ -67,6 +67,7 @@ def test_every_source_becomes_openai_style(local):
         {"type": "function_call", "call_id": "d", "name": "look", "arguments": "{}"},
         {"type": "function_call_output", "call_id": "c", "output": "done"},
         {"type": "function_call_output", "call_id": "d", "output": "done"},
+        {"type": "web_search_call", "id": "search", "status": "completed"},
         {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Bye"}]},
     )
     assert local.context() == [

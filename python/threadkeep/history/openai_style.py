@@ -24,13 +24,15 @@ _CALL_BLOCKS = ("tool_use", "tool_call", "function_call")
 
 
 def for_model(message: Readable, *, signed: bool = True) -> dict[str, Any] | None:
-    """`None` if it holds only thinking. Signed reasoning is kept untouched, unless `signed` is false.
+    """`None` if it holds nothing for a model. Signed reasoning is kept untouched, unless `signed` is false.
 
     The result shares its parts with `message.fields`.
     """
     fields = message.fields
     if fields.get("type") == "reasoning":
         return {"role": "assistant", "content": [fields]} if signed and _is_signed(fields) else None
+    if message.role == "unknown" and not message.text:  # such as the record of a provider's own tool
+        return None
     if "role" in fields and "type" not in fields:
         sent = {name: value for name, value in fields.items() if name not in _NOT_SENT}
         sent.setdefault("content", None)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any
 
-from threadkeep._core import Each, Numbers
+from threadkeep._core import Numbers
 from threadkeep.history import Draft
 from threadkeep.history.transcript import Origin, Transcript, message_id
 from threadkeep.sessions import head
+from threadkeep.sessions.incoming import capture_messages
 from threadkeep.sessions.usage import AppendedCharges
 from threadkeep.store import Call
 from threadkeep.store.sql import now_us
@@ -30,7 +31,7 @@ class Append:
         self.charges = AppendedCharges(session, messages if by_id else [], usage, self.origin.time_ms)
         self.calls += self.charges.calls
         self._by_id, self._ids = by_id, [message.get("id") for message in messages]
-        self._snapshot = session._engine.codec.capture(self.thread, [Each(messages)])
+        self._snapshot = capture_messages(session._engine.codec, self.thread, messages)
 
     def charge_as(self, messages: list[dict[str, Any]]) -> None:
         """Keys the charges by the ids that the messages have been given since, by which a saver will know them."""

@@ -2,9 +2,14 @@
 
 import dataclasses
 from collections.abc import Collection, Iterable, Mapping
+from datetime import date
+from enum import Enum
 from typing import Any
 
-from threadkeep.errors import InvalidInput
+from threadkeep._core import Each, Snapshot
+from threadkeep.errors import InvalidInput, Unserializable
+from threadkeep.history import Thread
+from threadkeep.history.codec import Codec
 from threadkeep.history.openai_style import CARRY, with_note
 
 _OWN_KWARGS = ("note", "thinking", "lc_source", CARRY)
@@ -58,6 +63,31 @@ def plain_message(given: Any) -> dict[str, Any]:
         if isinstance(value, list | tuple) and any(hasattr(part, "model_dump") for part in value):
             message[name] = [_plain_part(part) for part in value]
     return message
+
+
+def capture_messages(codec: Codec, thread: Thread, messages: list[dict[str, Any]]) -> Snapshot:
+    """Half an emoji in a tool's output, or a date among the fields, is no reason to lose a message."""
+    try:
+        return codec.capture(thread, [Each(messages)])
+    except Unserializable as error:
+        try:
+            return codec.capture(thread, [Each(_as_json_would(messages))])
+        except RecursionError:
+            raise error from None
+
+
+def _as_json_would(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {_as_json_would(name): _as_json_would(part) for name, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [*map(_as_json_would, value)]
+    if isinstance(value, Enum):
+        return _as_json_would(value.value)
+    if isinstance(value, str):
+        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if isinstance(value, date):
+        return value.isoformat()
+    return str(value) if isinstance(value, int) and value.bit_length() > 63 else value
 
 
 def _plain_part(part: Any) -> Any:

@@ -9,13 +9,14 @@ from datetime import UTC, datetime
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
 
-from threadkeep._core import Each, Numbers
+from threadkeep._core import Numbers
 from threadkeep.errors import InvalidInput
 from threadkeep.history import Draft
 from threadkeep.history.messages import Kind, identify
 from threadkeep.history.openai_style import TIME_FIELDS
 from threadkeep.history.transcript import Lists, Origin, Transcript
 from threadkeep.sessions import details, head
+from threadkeep.sessions.incoming import capture_messages
 from threadkeep.store.sql import now_us
 from threadkeep.store.threads import UNTRUSTED, mark_origin
 
@@ -59,7 +60,7 @@ class ChatImporter:
     def _store(self, id: str, messages: list[dict[str, Any]]) -> None:
         engine, now_ms = self._scope._engine, now_us() // 1000
         thread = engine.history.thread(id, engine.seal)
-        snapshot = engine.codec.capture(thread, [Each(messages)])
+        snapshot = capture_messages(engine.codec, thread, messages)
         ids = [str(message["id"]) for message in messages if message.get("id") is not None]
         by_id = len(set(ids)) == len(ids)  # else one would be taken for an edit of another
 
