@@ -5,6 +5,7 @@ from threadkeep.store.sql import Procedure, Require, Row, Table, Transaction, op
 from threadkeep.store.threads import VISIBLE, find_thread
 
 GONE = "gone"
+USUAL_LIMITS = (2, 11, 21, 31, 51, 101)  # a page, and one more row to tell whether it is the last
 
 # Apart from `threads`, whose row every step rewrites. `details` is the chosen title and the metadata.
 LABELS = Table(
@@ -56,16 +57,18 @@ def list_sessions(
 ) -> list[Row]:
     """Newest first, from below an `(updated_at, thread)`."""
     time, thread = below or (0, "")
+    # PostgreSQL plans a statement on a large table anew each time, unless it can see how few rows are wanted.
+    usual = next((length for length in USUAL_LIMITS if limit <= length and not offset), None)
     return tx.rows(
         f"""{select_sessions(tx)} WHERE {in_scope(tx, without_prefix)}
             {"AND (updated_at, thread) < (:time, :thread)" if below else ""}
-            ORDER BY updated_at DESC, thread DESC LIMIT :limit OFFSET :offset""",
+            ORDER BY updated_at DESC, thread DESC LIMIT {usual or ":limit OFFSET :offset"}""",
         time=time,
         thread=thread,
         limit=limit,
         offset=offset,
         prefix=without_prefix,
-    )
+    )[:limit]
 
 
 @operation(single=True)
