@@ -95,7 +95,7 @@ def test_a_client_cannot_choose_the_mark(http_url, local, connect, runner, claim
     put(runner.saver(), Point(1))
     store = runner._engine.store
     dump = store.run(EVERYONE, threads.dump_thread, "t")
-    dump["threads"][0]["origin"] = claimed
+    dump["threads"][0].update(dict.fromkeys(threads.ORIGINS, claimed))
     store.run(EVERYONE, threads.restore_thread, "restored", dump)
     assert store.commit([Write(EVERYONE, [threads.mark_origin("t", claimed)])]) == [None]
     for reader in (local, connect(http_url)):
@@ -126,3 +126,13 @@ def test_all_but_the_saver_is_always_wary(sqlite_url, connect, serde):
 def test_a_conversation_goes_on_elsewhere(local, runner):
     say(chat(runner.saver()), "a")
     assert say(chat(local.saver()), "b") == ["a", "re a", "b", "re b"]
+
+
+def test_mail_and_a_title_from_another_token_do_not_change_how_a_thread_loads(http_url, local, connect, runner):
+    put(runner.saver(), Point(1))
+    session = connect(http_url, token=local.tokens.create(user="ada").secret).session("t")
+    session.send("hello")
+    session.update(title="Renamed", meta={"pinned": True})
+    session.stop()
+    assert get(runner.saver()) == Point(1)
+    assert get(local.saver()) == BLOCKED

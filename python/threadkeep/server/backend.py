@@ -18,7 +18,7 @@ from threadkeep.server.bodies import read_body, unpack_body
 from threadkeep.sessions.search import catch_up
 from threadkeep.store import Tenant, Write, search, threads, tokens
 from threadkeep.store.remote import wire
-from threadkeep.store.sql import Operation, Transaction
+from threadkeep.store.sql import PROCEDURES, Operation, Transaction
 from threadkeep.workers import Batcher, Job
 
 LARGE_BODY_BYTES = 64 << 10
@@ -27,6 +27,7 @@ LARGE_BODY_BYTES = 64 << 10
 _HEADERS = {wire.PROTOCOL_HEADER: wire.PROTOCOL, "content-type": wire.MEDIA_TYPE}
 _RUN = arguments.check_for(tuple[Tenant, str, list[Any], dict[str, Any]])
 _COMMIT = arguments.check_for(list[tuple[Tenant, list[list[Any]]]])
+_BLOCK_WRITERS = {name for name, procedure in PROCEDURES.items() if "tk.blocks" in str(procedure.steps)}
 
 Answer = Callable[[Grant, bytes], Awaitable[bytes]]
 
@@ -106,7 +107,7 @@ def _marking(operation: Operation[..., Any], written: list[str], origin: str) ->
     def body(tx: Transaction, /, **given: Any) -> Any:
         result = operation.body(tx, **given)
         for thread in written:
-            threads.note_origin(tx, thread, origin)
+            threads.note_origin(tx, thread, origin, of_history=operation.admin or "dump" in given)
         return result
 
     return replace(operation, body=body, single=False)
@@ -117,6 +118,7 @@ def _writes(grant: Grant, body: bytes) -> list[Write]:
     for claimed, sent in arguments.checked(_COMMIT, unpack_body(body), "the request"):
         calls = [arguments.checked_call(call) for call in sent]
         write = Write(_tenant(grant, claimed), calls)
-        calls += [threads.mark_origin(thread, grant.token_id) for thread in write.threads]
+        mark = threads.mark_origin if any(call[0] in _BLOCK_WRITERS for call in calls) else threads.mark_side_origin
+        calls += [mark(thread, grant.token_id) for thread in write.threads]
         writes.append(write)
     return writes

@@ -13,6 +13,7 @@ from threadkeep.limits import checked_name
 from threadkeep.store import streams
 from threadkeep.store.sql import Procedure, Row, Table, Transaction, operation
 from threadkeep.store.threads import (
+    ORIGINS,
     VISIBLE,
     Dump,
     delete_threads,
@@ -47,7 +48,7 @@ def _digest(dump: Dump) -> bytes:
     hashed = hashlib.sha256()
     for table, rows in sorted(dump.items()):
         for row in rows:
-            hashed.update(ormsgpack.packb([table, sorted(item for item in row.items() if item[0] != "origin")]))
+            hashed.update(ormsgpack.packb([table, sorted(item for item in row.items() if item[0] not in ORIGINS)]))
     return hashed.digest()
 
 

@@ -6,6 +6,8 @@ wanted. `version` is a random token that each write replaces, and 0 before the f
 `origin` says whose bytes a reader would be trusting. It is empty while only holders of the database
 have written the thread. A server sets it to the id of the token that writes. It is `UNTRUSTED` once
 a second token has, or if the thread was imported from a file. Copies keep it, and nothing clears it.
+`history_origin` says the same of the blocks alone, so that mail or a new title from somebody else
+does not change how the thread's values load.
 
 `cold` names the object that holds the blocks of an archived thread: see `cold/records.py`.
 """
@@ -19,7 +21,8 @@ from threadkeep.store.sql import TABLES, Must, Procedure, Require, Row, Table, T
 STALE = "stale"
 NOT_OWNED = "not owned"
 UNTRUSTED = "untrusted"
-"""The origin that nobody trusts. An import calls `mark_origin(thread, UNTRUSTED)`, or puts it in its dump."""
+"""The origin that nobody trusts. An import marks its thread with it."""
+ORIGINS = ("origin", "history_origin")
 
 VISIBLE = "(:user = '' OR owner = :user)"
 """The condition under which the tenant may reach a row of `threads`."""
@@ -51,6 +54,7 @@ THREADS = Table(
         "sealed": "INTEGER NOT NULL DEFAULT 0",
         "paused": "TEXT NOT NULL DEFAULT ''",  # where it waits for approval, if it does
         "origin": "TEXT NOT NULL DEFAULT ''",
+        "history_origin": "TEXT NOT NULL DEFAULT ''",
         "is_indexed": "INTEGER NOT NULL DEFAULT 0",
         "index_stamp": "INTEGER NOT NULL DEFAULT 0",
         "written_at": "INTEGER NOT NULL DEFAULT 0",  # when anything was last added, message or not
@@ -116,9 +120,13 @@ drop_blocks = Procedure(
     "DELETE FROM tk.blocks WHERE thread = :thread AND number BETWEEN :first AND :last",
 )
 mark_sealed = Procedure("mark_sealed", {"thread": "TEXT"}, "UPDATE tk.threads SET sealed = 1 WHERE thread = :thread")
-_MARK_ORIGIN = f"""UPDATE tk.threads SET origin = CASE WHEN origin = '' THEN :origin ELSE '{UNTRUSTED}' END
-                   WHERE thread = :thread AND origin <> :origin AND origin <> '{UNTRUSTED}'"""
-mark_origin = Procedure("mark_origin", {"thread": "TEXT", "origin": "TEXT"}, _MARK_ORIGIN)
+_MARKS = [
+    f"""UPDATE tk.threads SET {column} = CASE WHEN {column} = '' THEN :origin ELSE '{UNTRUSTED}' END
+        WHERE thread = :thread AND {column} <> :origin AND {column} <> '{UNTRUSTED}'"""
+    for column in ORIGINS
+]
+mark_origin = Procedure("mark_origin", {"thread": "TEXT", "origin": "TEXT"}, *_MARKS)
+mark_side_origin = Procedure("mark_side_origin", {"thread": "TEXT", "origin": "TEXT"}, _MARKS[0])
 _MARK_UNINDEXED = "UPDATE tk.threads SET is_indexed = 0 WHERE thread = :thread AND is_indexed = 1"
 mark_unindexed = Procedure("mark_unindexed", {"thread": "TEXT"}, _MARK_UNINDEXED)
 count_messages = Procedure(
@@ -162,9 +170,10 @@ def find_thread(tx: Transaction, thread: str, *, lock: bool = False) -> bool:
     return row is not None
 
 
-def note_origin(tx: Transaction, thread: str, origin: str) -> None:
-    """`mark_origin` inside an operation."""
-    tx.change(f"{_MARK_ORIGIN} AND {VISIBLE}", thread=thread, origin=origin)
+def note_origin(tx: Transaction, thread: str, origin: str, *, of_history: bool) -> None:
+    """`mark_origin` or `mark_side_origin`, inside an operation."""
+    for mark in _MARKS if of_history else _MARKS[:1]:
+        tx.change(f"{mark} AND {VISIBLE}", thread=thread, origin=origin)
 
 
 def _check_owner(tx: Transaction, thread: str, owner: str) -> None:
@@ -180,9 +189,9 @@ def any_foreign(tx: Transaction, threads: list[str]) -> bool:
 
 @operation(single=True)
 def read_log(tx: Transaction, thread: str, since: int) -> tuple[int, int, str, list[Row], str]:
-    """The version, base and owner, the log's `(number, data)` from block `since` on, and the origin."""
+    """The version, base and owner, the log's `(number, data)` from block `since` on, and its origin."""
     rows = tx.rows(
-        """SELECT t.version, t.base, t.owner, t.origin, t.cold, b.number, b.data FROM tk.threads t
+        """SELECT t.version, t.base, t.owner, t.history_origin, t.cold, b.number, b.data FROM tk.threads t
            LEFT JOIN tk.blocks b ON b.thread = :thread
                AND b.number >= CASE WHEN t.base > :since THEN t.base ELSE :since END
            WHERE t.thread = :thread""",

@@ -18,7 +18,7 @@ from threadkeep.sessions.exchange.exporting import MARK, TABLES
 from threadkeep.sessions.rows import checked_id
 from threadkeep.store import Store, Tenant, Write, sql, threads
 from threadkeep.store.sql import FORMAT_VERSION, Operation, P, R, now_us
-from threadkeep.store.threads import UNTRUSTED, Dump
+from threadkeep.store.threads import ORIGINS, UNTRUSTED, Dump
 
 if TYPE_CHECKING:
     from threadkeep.database import Scope
@@ -72,7 +72,8 @@ def _checked(scope: Scope, lines: list[dict[str, Any]]) -> tuple[str, Dump, set[
     chosen = {"title": header["chosen_title"] and str(header["chosen_title"]), "meta": details.checked(header["meta"])}
     title = automatic_title(first[0]) if first else ""
     dump["labels"] = [{"automatic_title": title, "details": details.pack(codec, chosen)}]
-    row.update(owner=scope._tenant.user, project=scope._tenant.project, origin=UNTRUSTED, messages=len(entries))
+    row.update(owner=scope._tenant.user, project=scope._tenant.project, messages=len(entries))
+    row.update(dict.fromkeys(ORIGINS, UNTRUSTED))
     return id, dump, _keys(thread)
 
 

@@ -65,7 +65,7 @@ def _records(session: Session) -> Iterator[dict[str, Any]]:
     dump = session._engine.store.run(session._tenant, threads.dump_thread, session.id)
     if dump is None:
         raise no_such_session(session.id)
-    dump["threads"][0].update(owner="", project="", origin="")
+    dump["threads"][0].update(owner="", project="", origin="", history_origin="")
     chosen = details.unpack(session._engine.codec, session._row.details).get("title")
     yield {MARK: "session", "format": FORMAT_VERSION, **session_record(session), "chosen_title": chosen}
     yield from ({MARK: "message", **message_record(message)} for message in messages)
