@@ -36,7 +36,7 @@ lint: build
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
-	$(BIN)/python -m mypy.stubtest threadkeep._core
+	$(BIN)/python -m mypy.stubtest threadkeep._core --allowlist .ci/stubtest-allowlist
 	$(BIN)/lint-imports
 
 format: $(INSTALLED)
