@@ -25,8 +25,7 @@ from threadkeep.errors import (
     Unserializable,
     WrongFormat,
 )
-from threadkeep.files.diffs import Diff
-from threadkeep.files.rewinding import Plan
+from threadkeep.files.results import Diff, Plan
 from threadkeep.sessions.aio import AsyncSession
 from threadkeep.sessions.inbox import Mail
 from threadkeep.sessions.listing import Page

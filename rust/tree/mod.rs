@@ -28,6 +28,8 @@ mod walk;
 
 type Secret = Option<[u8; 32]>;
 type PlainState = (u8, u32, u64, Vec<u8>);
+/// An object's hash, the hashes that it links to, and where its body starts.
+type Parsed<'py> = (Vec<u8>, Vec<Bound<'py, PyBytes>>, usize);
 
 const ENTRY_BYTES: usize = 96;
 
@@ -149,12 +151,8 @@ pub fn object_address(hash: Hash, secret: Secret) -> String {
     hex(&hash, secret)
 }
 
-/// An object's hash, the hashes that it links to, and where its body starts.
 #[pyfunction]
-pub fn parse_object<'py>(
-    py: Python<'py>,
-    payload: &[u8],
-) -> Result<(Vec<u8>, Vec<Bound<'py, PyBytes>>, usize), Damage> {
+pub fn parse_object<'py>(py: Python<'py>, payload: &[u8]) -> Result<Parsed<'py>, Damage> {
     let (links, body) = objects::parse(payload)?;
     let links = links.iter().map(|link| PyBytes::new(py, link)).collect();
     Ok((objects::hash(payload).to_vec(), links, payload.len() - body.len()))

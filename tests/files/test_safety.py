@@ -197,13 +197,24 @@ def test_a_kill_at_any_point_is_made_good_by_the_next_one(sqlite_url, root, acti
                 s.rewind(2)
             if in_process(sqlite_url, s, DYING.format(calls=calls, action=action)) == 0:
                 break
-            if action == "rewind(2)":
+            if action == "rewind(2)" and calls % 3:
                 assert s.rewind(2, dry_run=True).conflicts == []
                 s.rewind(2)
                 assert (picture(root), texts(s)) == (start, ["first"])
             s.redo()
             assert (picture(root), texts(s)) == (end, ["first", "second"])
         assert 8 < calls < 99
+
+
+def test_a_tree_deeper_than_a_path_can_name_is_reported(s, root, monkeypatch):
+    monkeypatch.chdir(root)
+    with s.track():
+        write(root / "a", "1")
+        for _ in range(25):
+            os.mkdir("d" * 200)
+            os.chdir("d" * 200)
+    assert "it cannot be read" in {path.reason for path in s.rewind(1).skipped}
+    assert os.listdir(root) == ["d" * 200]
 
 
 def test_a_rewind_that_fails_half_way_is_undone(s, url, root):

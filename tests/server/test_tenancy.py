@@ -51,6 +51,8 @@ def use_everything(scope):
     session = scope.session("plain")
     session.update(title="secret", meta={"secret": 1})
     session.record_usage({"input_tokens": 7, "output_tokens": 7})
+    session.rewind(-1)
+    session.redo()
     session.fork(id="fork")
     with scope.session("graph").run() as running:
         running.emit(b"secret")

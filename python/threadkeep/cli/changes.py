@@ -6,12 +6,10 @@ from collections.abc import Sequence
 import click
 
 from threadkeep.cli import output
-from threadkeep.files.diffs import Diff
-from threadkeep.files.rewinding import Plan
-from threadkeep.files.states import NotedPath
+from threadkeep.files.results import Diff, NotedPath, Plan
 
 dry_run_option = click.option("--dry-run", is_flag=True, help="Show the diff, and change nothing.")
-force_option = click.option("--force", is_flag=True, help="Overwrite what others changed. It is saved first.")
+force_option = click.option("--force", is_flag=True, help="Overwrite what others changed.")
 
 TAKES_NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
 

@@ -39,7 +39,7 @@ class Applier:
                 ):
                     with self._beside(path) as (folder, name):
                         (os.rmdir if before.kind == Kind.FOLDER else os.unlink)(name, dir_fd=folder)
-            for path, before, after in moves:
+            for path, before, after in self._contents.prefetching(moves, befores=False):
                 if after != ABSENT and not before.kind == after.kind == Kind.FOLDER:
                     with self._beside(path) as (folder, name):
                         self._make(folder, name, after)

@@ -21,7 +21,7 @@ from threadkeep.store.sql import Operation, P, R
 
 if TYPE_CHECKING:
     from threadkeep.database import Scope
-    from threadkeep.files.states import State
+    from threadkeep.files.states import Change, State
 
 SECRET_BYTES = 32
 ASK_FROM_BYTES = 64 << 10  # less than this is sent sooner than asked about
@@ -54,6 +54,7 @@ class Contents:
         self._store, self._tenant, self.thread = scope._engine.store, scope._tenant, thread
         self._codec = scope._engine.codec
         self._unstored: dict[str, bytes] = {}
+        self._nearby: dict[bytes, bytes] = {}
         self.other_secrets: set[bytes | None] = set()
         """Those under which the session's steps were stored, perhaps in another database."""
         self._refresh()
@@ -131,6 +132,14 @@ class Contents:
 
     # Reading
 
+    def prefetching(self, changes: Sequence[Change], *, befores: bool) -> Iterator[Change]:
+        """Fetches their first objects many at a time, which is all that there is of most files."""
+        for first in range(0, len(changes), READ_OBJECTS // 2):
+            some = changes[first : first + READ_OBJECTS // 2]
+            states = [change.after for change in some] + [change.before for change in some if befores]
+            self._nearby = self._fetch([state.hash for state in states if state.hash])
+            yield from some
+
     def read(self, state: State) -> bytes:
         return b"".join(self.chunks(state))
 
@@ -176,7 +185,8 @@ class Contents:
                 yield payload, links, start
 
     def _fetch(self, hashes: list[bytes]) -> dict[bytes, bytes]:
-        found = {hash: block for hash in hashes if (block := self._unstored.get(self.address(hash)))}
+        at_hand = ((hash, self._nearby.get(hash) or self._unstored.get(self.address(hash))) for hash in hashes)
+        found = {hash: block for hash, block in at_hand if block}
         for secret in (self.secret, *self.other_secrets - {self.secret}):
             if wanted := {_core.object_address(hash, secret): hash for hash in hashes if hash not in found}:
                 rows = self.run(stored.read_file_objects, self.thread, [*wanted])

@@ -1,39 +1,21 @@
 """Changes as people read them: a unified diff in git's style."""
 
 import os
-from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple, Self
+from collections.abc import Sequence
+from typing import Literal
 
 from threadkeep import _core
 from threadkeep.files.contents import Contents
-from threadkeep.files.states import ABSENT, Change, Kind, NotedPath, State
+from threadkeep.files.results import FileChange
+from threadkeep.files.states import ABSENT, Change, Kind, State
 
 LARGEST_TEXT_BYTES = 4 << 20
 TEXT_BYTES_PER_DIFF = 64 << 20
 
 
-class FileChange(NamedTuple):
-    path: str  # a folder's ends with a slash
-    action: Literal["added", "changed", "removed"]
-    patch: str
-
-
-class Diff(str):
-    """The text of a unified diff. `files` has its parts, and `skipped` the paths that it cannot show."""
-
-    files: list[FileChange]
-    skipped: list[NotedPath]
-
-    @classmethod
-    def of(cls, files: Sequence[FileChange] = (), skipped: Sequence[NotedPath] = ()) -> Self:
-        diff = cls("".join(file.patch for file in files))
-        diff.files, diff.skipped = list(files), list(skipped)
-        return diff
-
-
-def describe(contents: Contents, changes: Iterable[Change]) -> list[FileChange]:
+def describe(contents: Contents, changes: Sequence[Change]) -> list[FileChange]:
     files, budget = [], TEXT_BYTES_PER_DIFF
-    for change in changes:
+    for change in contents.prefetching(changes, befores=True):
         for path, before, after in _by_kind(change):
             action: Literal["added", "changed", "removed"]
             action = "added" if before == ABSENT else "removed" if after == ABSENT else "changed"

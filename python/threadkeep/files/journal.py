@@ -112,6 +112,8 @@ class Body(NamedTuple):
     undoes: Sequence[int] = ()  # the ids of the edits that a rewind took back, or of the rewind that a redo did
     mark: Sequence[int] = ()  # of the transcript that a rewind left
     with_messages: bool = False
+    started_us: int = 0  # from before an edit's first snapshot
+    ended_us: int = 0  # to after its second
 
     def pack(self, contents: Contents) -> bytes:
         return contents.pack((contents.secret, self.action, [change.plain() for change in self.changes], *self[2:]))
@@ -126,7 +128,6 @@ class Step(NamedTuple):
     number: int
     id: int
     status: int
-    ended: int
     anchor: Anchor
     body: Body
 
@@ -153,14 +154,14 @@ class Journal:
 
 
 def _parse(contents: Contents, row: Row) -> Step:
-    number, id, status, ended, anchor, data = row
+    number, id, status, anchor, data = row
     length, last_ms, at_ms, checkpoint = ormsgpack.unpackb(anchor) if anchor else Anchor(0, 0, 0)
     body = Body() if status == EXPIRED else _parse_body(contents, *contents.unpack(data))
-    return Step(number, id, status, ended, Anchor(max(0, int(length)), int(last_ms), int(at_ms), str(checkpoint)), body)
+    return Step(number, id, status, Anchor(max(0, int(length)), int(last_ms), int(at_ms), str(checkpoint)), body)
 
 
 def _parse_body(contents: Contents, *stored: Any) -> Body:
-    secret, action, changes, largest_file, paths, top, undoes, mark, with_messages = stored
+    secret, action, changes, largest_file, paths, top, undoes, mark, with_messages, started, ended = stored
     if not all(type(value) is bytes for value in (top, *paths)) or len(top) not in (0, 16):
         raise ValueError("a snapshot is misnamed")
     if secret is not None and (type(secret) is not bytes or len(secret) != SECRET_BYTES):
@@ -175,4 +176,6 @@ def _parse_body(contents: Contents, *stored: Any) -> Body:
         [*map(int, undoes)],
         [*map(int, mark)],
         bool(with_messages),
+        int(started),
+        int(ended),
     )

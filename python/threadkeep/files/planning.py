@@ -55,6 +55,8 @@ class Planner:
 
     def _consider(self, path: bytes, story: Story) -> None:
         now = self._now(path)
+        if now.kind == Kind.FOLDER and story.afters[-1].kind == Kind.UNREADABLE:  # it shows only when opened
+            now = story.afters[-1]
         if now.kind in UNSAVED:
             self.skipped[path] = UNSAVED[now.kind]
         elif now != story.before:
@@ -116,7 +118,7 @@ class Planner:
             return os.listdir(os.path.join(self._root, folder)) if is_folder else []
         except FileNotFoundError:
             return []
-        except PermissionError:
+        except OSError:
             return [b"."]  # as good as any name that is not the session's
 
     def _misspelled(self, paths: list[bytes]) -> set[bytes]:

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 
 from threadkeep.errors import NotFound
 from threadkeep.files.contents import Contents
-from threadkeep.files.diffs import Diff, describe
+from threadkeep.files.diffs import describe
 from threadkeep.files.journal import Journal, Step, Timeline
-from threadkeep.files.states import UNSAVED, Change, Kind, NotedPath
+from threadkeep.files.results import Diff, NotedPath
+from threadkeep.files.states import UNSAVED, Change, Kind
 from threadkeep.files.stories import UNFINISHED, stories_of
 from threadkeep.sessions.turns import Turn, TurnLike, as_turns, openings, position_of
 from threadkeep.store.files import EXPIRED, NO_TURN, OPEN, STEPS, cut_dump

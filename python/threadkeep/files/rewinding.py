@@ -9,17 +9,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from threadkeep.errors import Conflict, InvalidInput, NotFound, ThreadkeepError
 from threadkeep.files import conversation
 from threadkeep.files.applying import UNFINISHED_FOLDER, Applier
 from threadkeep.files.contents import Contents
-from threadkeep.files.diffs import Diff, describe
+from threadkeep.files.diffs import describe
 from threadkeep.files.journal import Action, Body, Journal, Step, Timeline, new_step_id
 from threadkeep.files.planning import Planner
+from threadkeep.files.results import Diff, NotedPath, Plan
 from threadkeep.files.snapshots import Omit, Scanner, despite_sweeps, require
-from threadkeep.files.states import ABSENT, Change, Kind, NotedPath, State
+from threadkeep.files.states import ABSENT, Change, Kind, State
 from threadkeep.files.stories import Story, stories_of, with_guesses
 from threadkeep.history import Draft, Thread
 from threadkeep.limits import MAX_FILE_BYTES
@@ -33,14 +34,6 @@ if TYPE_CHECKING:
     from threadkeep.sessions.session import Session
 
 CONFLICTS_NAMED = 5
-
-
-class Plan(NamedTuple):
-    """What a rewind or a redo did to the files, or would do."""
-
-    diff: Diff
-    conflicts: list[NotedPath]  # what stops it, unless it is forced
-    skipped: list[NotedPath]  # what it leaves as it is
 
 
 def rewind(session: Session, turn: TurnLike, *, files: bool, messages: bool, force: bool, dry_run: bool) -> Plan:
@@ -77,6 +70,8 @@ def rewind(session: Session, turn: TurnLike, *, files: bool, messages: bool, for
 def redo(session: Session, *, force: bool, dry_run: bool) -> Plan:
     with _holding(session, dry_run):
         move = Move(session)
+        if any(step.body.action == Action.REWIND for step in move.journal.broken_off):
+            return move.recover(dry_run=dry_run)  # the latest rewind is the one that was killed
         if not move.journal.rewinds:
             raise NotFound(f"the session {session.id!r} has no rewind to redo")
         last = move.journal.rewinds[-1]
@@ -133,9 +128,7 @@ class Move:
         broken_off = self.journal.broken_off
         moves, conflicts, skipped = self._plan(stories, [move for step in broken_off for move in self._undoing(step)])
         if dry_run:
-            if moves:
-                self.scanner().hold([move.path for move in moves])
-            return Plan(Diff.of(describe(self._contents, moves), skipped), conflicts, skipped)
+            return self._preview(moves, conflicts, skipped)
         if broken_off and (force or not conflicts):
             for step in broken_off:
                 self._undo(step)
@@ -154,6 +147,18 @@ class Move:
                     self._undo(step)
             raise
         return Plan(diff, conflicts, skipped)
+
+    def recover(self, *, dry_run: bool) -> Plan:
+        """Only undoes the steps that broke off."""
+        plan = self._preview([move for step in self.journal.broken_off for move in self._undoing(step)], [], [])
+        for step in () if dry_run else self.journal.broken_off:
+            self._undo(step)
+        return plan
+
+    def _preview(self, moves: list[Change], conflicts: list[NotedPath], skipped: list[NotedPath]) -> Plan:
+        if moves:
+            self.scanner().hold([move.path for move in moves])
+        return Plan(Diff.of(describe(self._contents, moves), skipped), conflicts, skipped)
 
     def _plan(
         self, stories: Mapping[bytes, Story], assumed: Sequence[Change]

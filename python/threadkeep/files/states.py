@@ -1,6 +1,5 @@
 """What can be at a path, and how paths are spelled: as bytes, relative to the project, with `/`."""
 
-import os
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple, Self
@@ -72,20 +71,6 @@ class Change(NamedTuple):
 
     def plain(self) -> tuple[Any, ...]:
         return self.path, tuple(self.before), tuple(self.after)
-
-
-class NotedPath(str):
-    """A path, with the `reason` why it is listed."""
-
-    reason: str
-
-    @classmethod
-    def listed(cls, reasons: dict[bytes, str]) -> list[Self]:
-        paths = []
-        for path, reason in sorted(reasons.items()):
-            paths.append(cls(os.fsdecode(path)))
-            paths[-1].reason = reason
-        return paths
 
 
 def forbidden(path: bytes) -> Kind | None:

@@ -17,22 +17,23 @@ class Story(NamedTuple):
     before: State
     afters: tuple[State, ...]  # how the session left it, last of all; edits that overlapped may have seen others
     doubt: str = ""  # why undoing it is a conflict, whatever is there now
-    ended: int = 0
+    ended_us: int = 0
 
 
 def stories_of(edits: Iterable[Step]) -> dict[bytes, Story]:
     stories: dict[bytes, Story] = {}
     for step in edits:
+        started, ended = step.body.started_us, step.body.ended_us
         for path, before, after in step.body.changes:
             story = stories.get(path) or Story(before, (before,))
-            if step.number <= story.ended:  # parallel or nested tools each see the other's changes
-                afters = (*story.afters, after) if step.ended >= story.ended else (after, *story.afters)
+            if 0 < started < story.ended_us:  # parallel or nested tools each see the other's changes
+                afters = (*story.afters, after) if ended >= story.ended_us else (after, *story.afters)
             else:
                 afters = (after,)
                 if before not in story.afters and before.kind not in UNSAVED:
                     story = story._replace(doubt=story.doubt or CHANGED_BETWEEN)
             doubt = UNFINISHED if step.status == OPEN else story.doubt
-            stories[path] = Story(story.before, afters, doubt, max(story.ended, step.ended))
+            stories[path] = Story(story.before, afters, doubt, max(story.ended_us, ended))
     return stories
 
 

@@ -18,6 +18,7 @@ from threadkeep.files.snapshots import Omit, Scanner, despite_sweeps, require
 from threadkeep.files.states import LONGEST_PATH_BYTES, Change, Kind, State, ancestors, forbidden
 from threadkeep.limits import MAX_FILE_BYTES
 from threadkeep.store.files import begin_file_step, end_file_step, read_file_baselines
+from threadkeep.store.sql import now_us
 
 if TYPE_CHECKING:
     from threadkeep.database import Scope
@@ -58,7 +59,7 @@ class Tracking:
     def __enter__(self) -> None:
         if self._id:
             raise InvalidInput("what `track` returns can be entered only once")
-        self._id = new_step_id()
+        self._id, self._started_us = new_step_id(), now_us()
         contents = self._contents = Contents(self._scope, self._thread.name)
         contents.prepare_to_write(self._project, is_sealed=self._is_sealed)
         self._scanner = Scanner(contents, self._largest_file, self._id)
@@ -92,7 +93,7 @@ class Tracking:
         contents = self._contents
         after, rows = self._scanner.save(self._paths, Omit.IGNORED_EARLIER, self._before)
         changes = [*self._refused, *map(Change.of, self._before.changes(after)), *self._named_but_unsaved()]
-        body = Body(changes=changes, largest_file=self._largest_file)
+        body = Body(changes=changes, largest_file=self._largest_file, started_us=self._started_us, ended_us=now_us())
         baseline = None
         if self._is_tree(after):
             top = contents.pack([contents.secret, after.top])

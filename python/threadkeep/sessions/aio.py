@@ -6,7 +6,6 @@ from collections.abc import AsyncGenerator, Collection
 from datetime import date, datetime
 from typing import TYPE_CHECKING, Any, overload
 
-from threadkeep.files.tracking import AsyncTracking, Pathlike
 from threadkeep.limits import DEFAULT_FILE_BYTES, DEFAULT_KEPT_TURNS
 from threadkeep.sessions.appending import Append, append_to_graph
 from threadkeep.sessions.context import COMPACT_AT, Request, Summarize
@@ -26,6 +25,7 @@ from threadkeep.twins import twin
 if TYPE_CHECKING:
     from agents import SessionSettings
 
+    from threadkeep.files.tracking import AsyncTracking, Pathlike
     from threadkeep.openai_agents.session import AgentsSession
 
 
@@ -106,6 +106,8 @@ class AsyncSession:
         self, *paths: Pathlike, max_file_bytes: int = DEFAULT_FILE_BYTES, keep_turns: int = DEFAULT_KEPT_TURNS
     ) -> AsyncTracking:
         """As `Session.track`, for `async with`."""
+        from threadkeep.files.tracking import AsyncTracking
+
         return AsyncTracking(self._blocking.track(*paths, max_file_bytes=max_file_bytes, keep_turns=keep_turns))
 
     async def fork(self, turn: TurnLike | None = None, *, id: object = None) -> AsyncSession:

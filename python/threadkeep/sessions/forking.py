@@ -6,7 +6,6 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from threadkeep.errors import Conflict
-from threadkeep.files.reading import cut_before
 from threadkeep.history import Draft, pauses, pruning
 from threadkeep.history.checkpoints import STRAND_PREFIX
 from threadkeep.history.entries import ROOT
@@ -35,6 +34,8 @@ def fork(source: Session, turn: TurnLike | None, id: object) -> Session:
         raise no_such_session(source.id)
     dump = {table.name: whole[table.name] for table in _TABLES}
     if turn is not None:
+        from threadkeep.files.reading import cut_before
+
         cut_before(source, dump, turn)
     dump["threads"][0].update(created_at=(now := now_us()), updated_at=now)
     store.run(tenant, threads.restore_thread, name, dump)

@@ -9,11 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from threadkeep._core import fresh
 from threadkeep.errors import InvalidInput, Refused, Sealed
-from threadkeep.files import reading as file_reading
-from threadkeep.files import rewinding
-from threadkeep.files.diffs import Diff
-from threadkeep.files.rewinding import Plan
-from threadkeep.files.tracking import Pathlike, Tracking
+from threadkeep.files.results import Diff, Plan
 from threadkeep.history import Draft, Thread
 from threadkeep.history.codec import Codec
 from threadkeep.history.readable import Load
@@ -41,6 +37,7 @@ if TYPE_CHECKING:
     from agents import SessionSettings
 
     from threadkeep.database import Scope
+    from threadkeep.files.tracking import Pathlike, Tracking
     from threadkeep.openai_agents.session import AgentsSession
     from threadkeep.sessions.aio import AsyncSession
 
@@ -131,27 +128,37 @@ class Session:
         return Messages(excerpt.records(self._codec), cursor, reset)
 
     def turns(self) -> list[Turn]:
-        return file_reading.turns(self)
+        from threadkeep.files.reading import turns
+
+        return turns(self)
 
     def track(
         self, *paths: Pathlike, max_file_bytes: int = DEFAULT_FILE_BYTES, keep_turns: int = DEFAULT_KEPT_TURNS
     ) -> Tracking:
         """A `with` block whose changes to these files or folders, by default the whole project, can be rewound."""
+        from threadkeep.files.tracking import Tracking
+
         return Tracking(self._scope, self.id, paths, max_file_bytes, keep_turns)
 
     def diff(self, turn: TurnLike | None = None) -> Diff:
         """How one turn changed files, or all that are kept did. It reads only the database."""
-        return file_reading.diff(self, turn)
+        from threadkeep.files.reading import diff
+
+        return diff(self, turn)
 
     def rewind(
         self, turn: TurnLike, *, files: bool = True, messages: bool = True, force: bool = False, dry_run: bool = False
     ) -> Plan:
         """Goes back to just before the turn. It raises `Conflict` rather than overwrite anyone else's work."""
-        return rewinding.rewind(self, turn, files=files, messages=messages, force=force, dry_run=dry_run)
+        from threadkeep.files.rewinding import rewind
+
+        return rewind(self, turn, files=files, messages=messages, force=force, dry_run=dry_run)
 
     def redo(self, *, force: bool = False, dry_run: bool = False) -> Plan:
         """Takes back the latest rewind, unless a turn has begun since."""
-        return rewinding.redo(self, force=force, dry_run=dry_run)
+        from threadkeep.files.rewinding import redo
+
+        return redo(self, force=force, dry_run=dry_run)
 
     def context(
         self,

@@ -21,7 +21,6 @@ STEPS = Table(
         "number": "INTEGER NOT NULL",
         "id": "INTEGER NOT NULL",  # random, so that a retry finds its first attempt
         "status": "INTEGER NOT NULL",
-        "ended": "INTEGER NOT NULL",  # the newest step's number when this one ended
         "turn": "INTEGER NOT NULL",  # where its turn starts in the transcript
         "round": "INTEGER NOT NULL",  # counts the turns that have steps
         "anchor": "BLOB NOT NULL",  # places an edit in the conversation, and outlasts its expiry
@@ -61,7 +60,7 @@ complete_file_step = Procedure(
 
 @operation(single=True)
 def read_file_steps(tx: Transaction, thread: str) -> list[Row]:
-    sql = f"SELECT number, id, status, ended, anchor, data FROM tk.file_steps WHERE {_MINE} ORDER BY number"
+    sql = f"SELECT number, id, status, anchor, data FROM tk.file_steps WHERE {_MINE} ORDER BY number"
     return tx.rows(sql, thread=thread)
 
 
@@ -95,9 +94,7 @@ def begin_file_step(
         newest = "SELECT number, turn, round FROM tk.file_steps WHERE thread = :thread ORDER BY number DESC LIMIT 1"
         number, last_turn, round = tx.row(newest, thread=thread) or (0, NO_TURN, 0)
         turn = last_turn if turn == NO_TURN else turn
-        tx.insert(
-            STEPS, [(thread, number + 1, id, OPEN, 0, turn, round + (turn != last_turn), anchor, needs, pins, data)]
-        )
+        tx.insert(STEPS, [(thread, number + 1, id, OPEN, turn, round + (turn != last_turn), anchor, needs, pins, data)])
     return True
 
 
@@ -126,7 +123,7 @@ def end_file_step(
     if ending:
         tx.change(
             f"""UPDATE tk.file_steps SET status = {DONE}, anchor = :anchor, needs = :needs, pins = :nothing,
-                    data = :data, ended = (SELECT max(number) FROM tk.file_steps WHERE thread = :thread)
+                    data = :data
                 WHERE thread = :thread AND number = :number""",
             thread=thread,
             number=step[0],
@@ -152,12 +149,6 @@ def drop_file_step(tx: Transaction, thread: str, id: int) -> None:
 
 def _drop_step(tx: Transaction, thread: str, number: int) -> None:
     tx.change("DELETE FROM tk.file_steps WHERE thread = :thread AND number = :number", thread=thread, number=number)
-    # The next step may get its number, and must not seem to overlap those that ended meanwhile.
-    tx.change(
-        "UPDATE tk.file_steps SET ended = ended - 1 WHERE thread = :thread AND ended = :number AND number < :number",
-        thread=thread,
-        number=number,
-    )
 
 
 def _find_step(tx: Transaction, thread: str, id: int) -> Row | None:
