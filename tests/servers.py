@@ -167,7 +167,7 @@ class Proxy:
             end.close()
 
     def reset(self):
-        self.trips = self.sent = self.received = 0
+        self.trips = self.sent = self.received = self.dropped = 0
 
     def drop_reply(self, *, after=0):
         """Lets `after` more replies through. The next request reaches the server, but its client is cut off."""
@@ -209,6 +209,7 @@ class Proxy:
                         awaiting_reply.clear()
                         if self.trips == self._reply_to_drop:
                             self._reply_to_drop = None
+                            self.dropped += 1
                             break
                 sink.sendall(data)
         _shut(source, sink)

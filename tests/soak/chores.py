@@ -1,0 +1,38 @@
+"""Upkeep, which must change no subject."""
+
+from datetime import timedelta
+
+from tests.soak.subjects import exchange, exchanges_in
+
+NOW = timedelta(0)
+
+
+def maintain(db, token, grace):
+    report = db.maintain(keep_checkpoints=4, archive=NOW, grace=grace)
+    assert not report.problems, report.problems
+
+
+def archive(db, token, grace):
+    report = db.archive(NOW, limit=4)
+    assert not report.problems, report.problems
+
+
+def check(db, token, grace):
+    report = db.check()
+    assert report.ok, report.problems
+
+
+def fork_and_erase(db, token, grace):
+    session = db.session(f"scratch-{token}", create=True)
+    session.append(*exchange(token))
+    fork = session.fork()
+    session.delete()
+    assert exchanges_in(fork.messages()) == [token], "a fork did not outlive its source"
+    fork.delete()
+
+
+def search(db, token, grace):
+    db.search("re", limit=3)
+
+
+CHORES = [maintain, archive, check, fork_and_erase, search]
