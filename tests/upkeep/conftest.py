@@ -5,7 +5,7 @@ import pytest
 
 import threadkeep
 from tests.servers import NotInstalled, free_port
-from tests.upkeep.seaweed import BUCKET, KEYS, Seaweed
+from tests.upkeep.s3 import BUCKET, KEYS, S3Server
 from tests.upkeep.support import Shelf
 
 
@@ -19,9 +19,9 @@ def dummy_keys(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def seaweed():
+def s3_server():
     try:
-        server = Seaweed()
+        server = S3Server()
     except NotInstalled as missing:
         pytest.skip(str(missing))
     with server:
@@ -34,8 +34,8 @@ def folder(tmp_path):
 
 
 @pytest.fixture
-def bucket(seaweed, dummy_keys):
-    return Shelf(f"s3://{BUCKET}/{uuid.uuid4().hex}/cold?endpoint={seaweed.endpoint}")
+def bucket(s3_server, dummy_keys):
+    return Shelf(f"s3://{BUCKET}/{uuid.uuid4().hex}/cold?endpoint={s3_server.endpoint}")
 
 
 @pytest.fixture(params=["folder", "bucket"])

@@ -1,5 +1,6 @@
 """Short ways to fill a database, and to look at a cold tier from outside."""
 
+import time
 from datetime import timedelta
 from pathlib import Path
 
@@ -54,3 +55,7 @@ def age(db, *names, days=40):
     """Makes it so many days since these sessions were written."""
     sql = "UPDATE tk.threads SET updated_at = updated_at - :us, written_at = written_at - :us WHERE thread IN :names"
     change(db, sql, us=days * 86_400 * 10**6, names=list(names))
+
+
+def put_off_sweep(db):
+    change(db, "INSERT INTO tk.settings VALUES ('swept_at', :now)", now=str(time.time_ns() // 1000))

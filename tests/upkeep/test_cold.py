@@ -10,7 +10,7 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 import threadkeep
 from tests.saver.support import DeltaState, PlainState, chat, dialogue, say, texts, thread
 from tests.store.support import ask
-from tests.upkeep.support import DAY, NOW, age, fill, lines, said, said_afresh
+from tests.upkeep.support import DAY, NOW, age, fill, lines, put_off_sweep, said, said_afresh
 from threadkeep import Damaged, Forbidden, InvalidInput, NotFound, StorageError
 from threadkeep.store.cold.objects import Folder
 from threadkeep.store.cold.tier import Tier
@@ -18,6 +18,7 @@ from threadkeep.store.cold.tier import Tier
 
 def test_a_session_goes_to_the_tier_and_comes_back(direct_url, shelf):
     with threadkeep.open(direct_url, cold=shelf.location) as db:
+        put_off_sweep(db)
         fill(db, "old", "new")
         age(db, "old")
         assert db.archive(idle=30 * DAY, dry_run=True).archived == 1 and shelf.names() == []
@@ -49,6 +50,8 @@ def test_a_graph_goes_on_from_the_tier(tiered, url, schema):
 
 
 def test_listing_usage_and_search_cover_it_and_a_read_is_one_request(tiered, url, monkeypatch):
+    fill(tiered, "first")
+    assert tiered.search("first")
     fill(tiered, "a", "b", count=40, length=20_000)
     tiered.session("a").append(
         {"role": "assistant", "content": "refund"}, usage={"input_tokens": 5, "output_tokens": 2}
@@ -62,6 +65,12 @@ def test_listing_usage_and_search_cover_it_and_a_read_is_one_request(tiered, url
         assert db.usage().total == 7 and db.search("absent") == [] and requests == []
         assert [hit.session.id for hit in db.search("refund")] == ["a"]
         assert len(said(db, "a")) == 41 and len(requests) == 1
+
+
+def test_the_first_search_covers_what_was_archived_before_it(tiered):
+    fill(tiered, "alpha", "beta", count=1)
+    tiered.archive(NOW)
+    assert [hit.session.id for hit in tiered.search("beta")] == ["beta"] and tiered.stats().archived == 2
 
 
 def test_a_pass_is_bounded_and_leaves_running_sessions(tiered):

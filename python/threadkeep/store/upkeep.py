@@ -95,6 +95,12 @@ def delete_idle_threads(tx: Transaction, threads: list[str], cutoff: int) -> lis
     return due
 
 
+@operation(single=True, admin=True)
+def has_index(tx: Transaction) -> bool:
+    """The search index is made by the first search. A database that is never searched is spared its size."""
+    return read_settings.body(tx, ["search"]) != [""]
+
+
 @operation(admin=True)
 def find_damaged_values(tx: Transaction) -> list[tuple[str, str | None]]:
     """What each is, and its thread, for the checksummed values that are kept outside threads' blocks."""

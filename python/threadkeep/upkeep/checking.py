@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 def check(scope: Scope) -> CheckReport:
     engine, tenant, report = scope._engine, scope._tenant, CheckReport()
     store, problems = engine.store, report.problems
+    history = History(store, 0)  # what this process has cached proves nothing
 
     @contextmanager
     def noting(thread: str | None) -> Iterator[None]:
@@ -41,7 +42,7 @@ def check(scope: Scope) -> CheckReport:
             report.threads += 1
             with noting(name):
                 try:
-                    History(store, 0).read(tenant, Thread(store, name, engine.seal), _read_all)
+                    history.read(tenant, Thread(store, name, engine.seal), _read_all)
                 except Sealed:
                     report.sealed.append(name)
                     _check_sums(name, store.run(tenant, threads.dump_thread, name))

@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from threadkeep.errors import Closed, Damaged, Forbidden, InvalidInput, NotFound, Sealed, ThreadkeepError
+from threadkeep.errors import Closed, Damaged, DiskFull, Forbidden, InvalidInput, NotFound, Sealed, ThreadkeepError
 from threadkeep.files.upkeep import free_contents
 from threadkeep.history import Draft, pruning
 from threadkeep.history.history import fold
@@ -37,6 +37,7 @@ def maintain(scope: Scope, policy: Policy, budget: timedelta | None, dry_run: bo
     upkeep = _Pass(scope, policy, dry_run, math.inf if budget is None else budget.total_seconds())
     # The first two give back all free room at once, so they come before those that leave much.
     tasks = [upkeep.expire_streams(), upkeep.free_files(), upkeep.delete_sessions(), upkeep.prune_checkpoints()]
+    tasks = [upkeep.guarded(task) for task in tasks]
     if policy.archive is not None or upkeep.store.run(scope._tenant, chores.locate_tier):
         tasks.append(upkeep.guarded(upkeep.archive(), upkeep.sweep(), upkeep.delete_objects()))
     return upkeep.run(tasks)
@@ -74,11 +75,11 @@ class _Pass:
         return report
 
     def guarded(self, *tasks: Task) -> Task:
-        """The cold tier's tasks. Its trouble is reported, and stops no other upkeep."""
+        """These in turn. What stops one, such as a full disk or a tier that is away, is reported and stops no other."""
         for task in tasks:
             try:
                 yield from task
-            except (Closed, Forbidden):
+            except (Closed, Forbidden, InvalidInput):
                 raise
             except ThreadkeepError as error:
                 self._note(None, error)
@@ -184,14 +185,17 @@ class _Pass:
             return
         self.store.run(self.tenant, chores.require_own_tier)
         report, limit = self.report, self.policy.limit
+        is_searched = self.store.run(self.tenant, stored.has_index)
         for batch in self._due("archive", age):
             if limit is not None and len(batch) > limit - report.archived:
                 batch, report.finished = dict(list(batch.items())[: limit - report.archived]), False
             if self.dry_run:
                 report.archived += len(batch)
             elif batch:
-                # Indexed now, no search has to fetch them later.
-                catch_up(self.store, self.tenant, sound := self._tidy(batch, self._prune_and_fold))
+                sound = self._tidy(batch, self._prune_and_fold)
+                if is_searched:  # indexed now, they need not be fetched for it later
+                    with suppress(DiskFull):
+                        catch_up(self.store, self.tenant, sound)
                 count, size, damaged = self.store.run(self.tenant, chores.archive_threads, sound)
                 report.archived += count
                 report.archived_bytes += size
@@ -218,6 +222,7 @@ class _Pass:
             yield
 
     def delete_objects(self) -> Task:
+        self.store.run(self.tenant, chores.require_own_tier)  # even with nothing due, so that it is noticed early
         retired_before = cutoff(self.now, self.policy.grace)
         if self.dry_run:
             due = self.store.run(self.tenant, chores.count_due_objects, retired_before)

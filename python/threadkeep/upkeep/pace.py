@@ -9,20 +9,21 @@ from threadkeep.store import EVERYONE, Store, chores
 Task = Iterator[None]
 """Work that yields after each short step, and can be dropped there."""
 
-BUSY_BATCH = 2
+FIRST_BATCH = 2
+BUSY_BATCH = 16
 QUIET_BATCH = 128
 BUSY_FOR_S = 1.0
-REST_PER_WORK = 8
+REST_PER_WORK = 6
 LONGEST_REST_S = 0.5
 
 
 class Pace:
-    """Steps grow while nobody else writes. Otherwise they are tiny, with rests in between."""
+    """Steps grow while nobody else writes. Otherwise they stay small, with rests in between."""
 
     def __init__(self, store: Store, budget_s: float = math.inf) -> None:
         self._store = store
         self._deadline = time.monotonic() + budget_s
-        self.batch = BUSY_BATCH
+        self.batch = FIRST_BATCH
         """How many threads the next step may take on."""
         self.own_writes = 0
         self._seen, self._busy_until = self._others_writes(), 0.0

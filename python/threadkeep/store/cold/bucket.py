@@ -19,7 +19,7 @@ except ImportError as error:
 
 RETRIES = 4
 RETRY_FOR = timedelta(seconds=15)
-REQUEST_TIMEOUT = timedelta(minutes=5)
+REQUEST_TIMEOUT = timedelta(minutes=2)
 
 _OPTIONS = ("endpoint", "region")
 _first_user: int | None = None

@@ -1,4 +1,4 @@
-"""A real S3 server on loopback."""
+"""An S3 server on loopback: SeaweedFS, or without it moto, which checks no signature."""
 
 import os
 import shutil
@@ -13,23 +13,27 @@ KEYS = {"AWS_ACCESS_KEY_ID": "dummy-key", "AWS_SECRET_ACCESS_KEY": "dummy-secret
 BUCKET = "cold"
 
 
-class Seaweed:
+class S3Server:
     def __init__(self):
-        if not shutil.which("weed"):
-            raise NotInstalled("SeaweedFS is not installed: found no `weed` program")
+        if not (shutil.which("weed") or shutil.which("moto_server")):
+            raise NotInstalled("no S3 server is installed: found neither SeaweedFS's `weed` nor `moto_server`")
         self.port = free_port()
         self.endpoint = f"http://{HOST}:{self.port}"
 
-    def __enter__(self):
-        self._folder = Path(tempfile.mkdtemp(prefix="threadkeep-server-"))
-        ports = [
-            f"-{part}.port{kind}={free_port()}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")
-        ]
-        command = [
+    def _command(self):
+        if not shutil.which("weed"):
+            return ["moto_server", "-H", HOST, "-p", str(self.port)]
+        parts = ("master", "volume", "filer")
+        ports = [f"-{part}.port{kind}={free_port()}" for part in parts for kind in ("", ".grpc")]
+        return [
             *("weed", "server", f"-dir={self._folder}", f"-ip={HOST}", f"-ip.bind={HOST}", *ports),
             *("-s3", f"-s3.port={self.port}", f"-s3.port.grpc={free_port()}", f"-s3.ip.bind={HOST}"),
             *("-s3.port.iceberg=0", "-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-master.raftHashicorp"),
         ]
+
+    def __enter__(self):
+        self._folder = Path(tempfile.mkdtemp(prefix="threadkeep-server-"))
+        command = self._command()
         with (self._folder / "log").open("wb") as log:
             self._process = subprocess.Popen(command, stdout=log, stderr=log, cwd=self._folder, env=os.environ | KEYS)
         try:
@@ -51,5 +55,5 @@ class Seaweed:
         for path in (BUCKET, f"{BUCKET}/ready"):
             while subprocess.run([*put, f"{self.endpoint}/{path}"], capture_output=True).returncode:
                 if self._process.poll() is not None or time.monotonic() > deadline:
-                    raise RuntimeError(f"SeaweedFS did not start:\n{(self._folder / 'log').read_text()}")
+                    raise RuntimeError(f"the S3 server did not start:\n{(self._folder / 'log').read_text()}")
                 time.sleep(0.1)
