@@ -84,14 +84,16 @@ def compare(source, scratch):
         session.append({"role": "user", "content": "Begin."})
         first, _ = tracked_ms(session, ".")
     yield "first snapshot, ms", first, elapsed_ms(shadow.snapshot)
-    start = stored_bytes(ours), stored_bytes(theirs)
-    yield "its size, KiB", *(size / 1024 for size in start)
     os.sync()
 
     with threadkeep.open(database) as db:
         session = db.for_project(tree).session()
         yield "snapshot in a database just opened, ms", tracked_ms(session, ".")[0], elapsed_ms(shadow.snapshot)
-        times = []
+    start = stored_bytes(ours), stored_bytes(theirs)  # by now with the reserve, which follows the file's size
+    yield "size so far, KiB", *(size / 1024 for size in start)
+
+    with threadkeep.open(database) as db:
+        session, times = db.for_project(tree).session(), []
         for turn in range(TURNS):
             session.append({"role": "user", "content": f"Make change {turn}."})
             unchanged = elapsed_ms(shadow.snapshot)

@@ -172,8 +172,11 @@ impl Listing {
                 if either(Kind::Folder) && !either(Kind::Unreadable) && !either(Kind::Ignored) {
                     waiting.push(path.clone());
                 }
-                let is_new_and_ignored = (before.kind, after.kind) == (Kind::Absent, Kind::Ignored);
-                if !is_new_and_ignored && (before != after || before.kind != Kind::Folder) {
+                let is_noise = matches!(
+                    (before.kind, after.kind),
+                    (Kind::Absent, Kind::Ignored | Kind::Database) | (Kind::Database, Kind::Absent)
+                );
+                if !is_noise && (before != after || before.kind != Kind::Folder) {
                     changes.push((path, before, after));
                 }
             }

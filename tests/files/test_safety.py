@@ -149,6 +149,7 @@ def test_the_database_is_never_opened_under_any_name(root):
         (root / ".gitignore").hardlink_to(path)
         with s.track(".", "alias"):
             write(root / "a", "1")
+            write(root / "history.db-reserve", "room")
         plan = s.rewind(1)
         assert ([file.path for file in plan.diff.files], plan.skipped) == (["a"], ["alias"])
         assert b"BlockingIOError" in subprocess.run([sys.executable, "-c", probe], capture_output=True).stderr

@@ -16,6 +16,7 @@ from threadkeep.errors import (
     WrongFormat,
 )
 from threadkeep.store.sql import FORMAT_VERSION
+from threadkeep.store.sqlite import reserve
 from threadkeep.store.sqlite.dialect import create_tables
 
 MEMORY = ":memory:"
@@ -31,7 +32,9 @@ OPEN_PATHS: dict[int, str] = {}
 def database_files() -> list[tuple[int, int]]:
     """The device and inode of each of the open databases' files, which nothing but SQLite may open."""
     found = []
-    for path in [path + suffix for path in list(OPEN_PATHS.values()) for suffix in ("", "-wal", "-shm")]:
+    for path in [
+        path + suffix for path in list(OPEN_PATHS.values()) for suffix in ("", "-wal", "-shm", reserve.SUFFIX)
+    ]:
         with suppress(OSError):
             status = os.stat(path)
             found.append((status.st_dev, status.st_ino))
