@@ -27,7 +27,6 @@ from threadkeep.store.cold.tiered import TieredStore
 from threadkeep.store.usage import Grouping
 from threadkeep.streams import Stream, Streams
 from threadkeep.tokens import Tokens
-from threadkeep.upkeep import checking, maintaining, measuring
 from threadkeep.upkeep.policy import ARCHIVE_LIMIT, GRACE, Policy, check_duration, require_duration
 from threadkeep.upkeep.reports import CheckReport, Stats, UpkeepReport
 from threadkeep.workers import Workers
@@ -161,6 +160,8 @@ class Scope:
 
         A session stays if it is running or has mail waiting.
         """
+        from threadkeep.upkeep import maintaining
+
         check_duration("older_than", older_than)
         return maintaining.prune(self, Policy(delete_sessions=older_than, keep_checkpoints=keep_checkpoints), dry_run)
 
@@ -201,6 +202,8 @@ class Database(Scope):
 
     def archive(self, idle: timedelta, *, limit: int | None = ARCHIVE_LIMIT, dry_run: bool = False) -> UpkeepReport:
         """Moves up to `limit` sessions that have been idle for so long to the cold tier."""
+        from threadkeep.upkeep import maintaining
+
         require_duration("idle", idle)
         return maintaining.archive(self, Policy(archive=idle, limit=limit), dry_run)
 
@@ -221,6 +224,8 @@ class Database(Scope):
 
         Objects that no session needs any more are kept for `grace`, since a backup may.
         """
+        from threadkeep.upkeep import maintaining
+
         policy = Policy(
             delete_sessions, prune_checkpoints, keep_checkpoints, expire_streams, close_streams, archive, grace
         )
@@ -238,10 +243,14 @@ class Database(Scope):
 
     def check(self) -> CheckReport:
         """Verifies every checksum and reference, in the cold tier too."""
+        from threadkeep.upkeep import checking
+
         return checking.check(self)
 
     def stats(self) -> Stats:
         """Where the space goes."""
+        from threadkeep.upkeep import measuring
+
         return measuring.stats(self)
 
     def close(self) -> None:

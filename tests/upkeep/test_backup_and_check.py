@@ -30,7 +30,8 @@ def test_a_backup_is_one_moment_while_a_writer_runs(direct_url, tmp_path):
             done.set()
             writer.join()
     for number in range(3):
-        assert os.stat(path := tmp_path / f"{number}.db").st_mode & 0o077 == 0
+        path = tmp_path / f"{number}.db"
+        assert os.stat(path).st_mode & 0o077 == 0
         with threadkeep.open(path) as backup:
             assert backup.check().ok and len(said(backup, "first")) - len(said(backup, "second")) in (0, 1)
     assert [name for name in os.listdir(tmp_path) if "partial" in name] == []

@@ -140,6 +140,15 @@ def test_a_dumped_postgres_database_is_not_the_original(postgres, folder):
         db.archive(DAY)
 
 
+def test_a_postgres_role_without_special_rights_can_own_a_tier(postgres, folder):
+    postgres.sql("CREATE ROLE upkeeper LOGIN PASSWORD 'dummy'")
+    postgres.sql("CREATE DATABASE upkeep_owned OWNER upkeeper")
+    url = postgres.url.replace("postgres@", "upkeeper:dummy@").rpartition("/")[0] + "/upkeep_owned"
+    with threadkeep.open(url, cold=folder.location) as db:
+        fill(db, "a")
+        assert db.archive(NOW).archived == 1 and db.stats().database_bytes > 0
+
+
 def test_a_forked_child_is_told_that_it_cannot_use_the_bucket(sqlite_url, bucket):
     with threadkeep.open(sqlite_url, cold=bucket.location) as db:
         fill(db, "a")

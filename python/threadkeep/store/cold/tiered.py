@@ -171,7 +171,7 @@ class TieredStore(LocalStore, ForkAware):
         while (settings := self.run(EVERYONE, records.read_tier)).location != location:
             if sample := self.run(EVERYONE, records.sample_objects):
                 there = Tier(settings._replace(location=location))
-                if not all(map(there.has, sample)):
+                if not any(map(there.has, sample)):
                     raise InvalidInput(
                         f"this database's archived threads are in {settings.location}, and not in {location}:"
                         " copy the objects there first, or leave out cold="
