@@ -2,15 +2,19 @@
 
 import pickle
 from dataclasses import dataclass
+from functools import partial
 
 import pytest
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
+import threadkeep
 from tests.server.support import chat, config, get, put, say
 from threadkeep import Forbidden, Sealed
-from threadkeep.store import EVERYONE, Write, threads
+from threadkeep.history.serializers import codec_for
+from threadkeep.sessions import details
+from threadkeep.store import EVERYONE, Write, moves, sessions, threads
 
 
 @dataclass
@@ -136,3 +140,46 @@ def test_mail_and_a_title_from_another_token_do_not_change_how_a_thread_loads(ht
     session.stop()
     assert get(runner.saver()) == Point(1)
     assert get(local.saver()) == BLOCKED
+
+
+class Watching(Pickling):
+    loaded = 0
+
+    def loads_typed(self, data):
+        self.loaded += 1
+        return super().loads_typed(data)
+
+
+def test_a_strangers_metadata_does_not_reach_such_a_serializer(http_url, sqlite_url, tmp_path, local, connect):
+    runner = connect(http_url, token=local.tokens.create(user="ada").secret, serde=Pickling())
+    runner.session("s", create=True).update(title="Mine", meta={"a": 1})
+    runner.update(meta={"b": 2})
+    assert (runner.session("s").title, runner.session("s").meta, runner.meta) == ("Mine", {"a": 1}, {"b": 2})
+    threadkeep.copy(sqlite_url, copy := str(tmp_path / "copy.db"))
+    for place in (sqlite_url, http_url, copy):
+        ada = connect(place, serde=(serde := Watching())).for_user("ada")
+        (session,) = ada.sessions()
+        assert (session.title, session.meta) == ("[unreadable]", {})
+        changes = partial(ada.update, meta={}), partial(session.update, title="x")
+        for attempt in (partial(getattr, ada, "meta"), *changes, session.export):
+            with pytest.raises(Sealed, match="somebody else"):
+                attempt()
+        assert serde.loaded == 0
+
+
+@pytest.mark.parametrize("claimed", ["", "server"])
+def test_a_client_cannot_choose_the_mark_of_metadata(http_url, sqlite_url, connect, runner, claimed):
+    packed = details.pack(codec_for(Pickling()), {"a": 1})
+    assert runner._engine.store.run(EVERYONE, sessions.swap_scope_details, b"", packed, claimed)
+    runner._engine.store.run(EVERYONE, moves.receive_scope, "ada", "/project", packed, claimed)
+    for place in (sqlite_url, http_url):
+        ada = connect(place, serde=Pickling()).for_user("ada")
+        for scope in (ada, ada.for_project("/project")):
+            with pytest.raises(Sealed, match="somebody else"):
+                scope.update(meta={})
+
+
+def test_malformed_metadata_does_not_spoil_a_list(local, runner):
+    runner.session("s", create=True)
+    assert runner._engine.store.run(EVERYONE, sessions.swap_session_details, "s", b"", b"junk")
+    assert [session.title for session in local.sessions()] == ["[unreadable]"]

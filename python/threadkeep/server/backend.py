@@ -66,6 +66,8 @@ class Backend:
         _check_allowed(grant, operation)
         if operation.writes and (written := arguments.threads_in(given)):
             operation = _marking(operation, written, grant.token_id)
+        if "origin" in given:  # a client may lower the trust in what it writes, and never raise it
+            given["origin"] = grant.token_id if given["origin"] in ("", grant.token_id) else threads.UNTRUSTED
         if grant.read_only and operation is search.read_spans:  # its holder cannot index them, so the server does
             given["threads"] = [*catch_up(self._store, _tenant(grant, claimed), given["threads"])]
         return wire.pack(self._store.run(_tenant(grant, claimed), operation, **given))

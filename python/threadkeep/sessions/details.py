@@ -5,20 +5,21 @@ from __future__ import annotations
 import json
 import random
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import ormsgpack
 
 from threadkeep import _core
-from threadkeep.errors import Conflict, InvalidInput, Sealed
+from threadkeep.errors import Conflict, Damaged, InvalidInput, Sealed
 from threadkeep.history.codec import Codec
 from threadkeep.history.queue import GIVE_UP_S
+from threadkeep.history.serializers import restricted
 from threadkeep.limits import MAX_META_BYTES
 from threadkeep.store import sessions
 
 if TYPE_CHECKING:
-    from threadkeep.database import Scope
+    from threadkeep.database import Engine, Scope
 
 Meta = dict[str, Any]
 
@@ -54,32 +55,54 @@ def pack(codec: Codec, value: Meta) -> bytes:
 def unpack(codec: Codec, stored: bytes | None) -> Meta:
     if not stored:
         return {}
-    tag, data = ormsgpack.unpackb(_core.unpack_block(codec.seal.open(stored)))
-    if tag is not None and not codec.hides_values:
-        raise Sealed("this title or metadata needs the serializer that wrote it (serde=)")
-    return dict(json.loads(data if tag is None else codec.loads(tag, data)))
+    try:
+        tag, data = ormsgpack.unpackb(_core.unpack_block(codec.seal.open(stored)))
+        if tag is not None and not codec.hides_values:
+            raise Sealed("this title or metadata needs the serializer that wrote it (serde=)")
+        return dict(json.loads(data if tag is None else codec.loads(tag, data)))
+    except (ValueError, TypeError, RecursionError) as error:
+        raise Damaged(f"this title or metadata is malformed: {error}") from error
 
 
-def patch_stored(codec: Codec, patch: Meta, read: Callable[[], bytes], swap: Callable[[bytes, bytes], bool]) -> None:
-    """Merges here and swaps there, since the database cannot look into what is sealed."""
+def unpack_from(engine: Engine, stored: bytes | None, origin: str) -> Meta:
+    """A serializer without an allowlist is not given what a stranger wrote."""
+    codec = engine.codec
+    if not codec.hides_values or origin in ("", engine.store.origin) or restricted(codec.serializer):
+        return unpack(codec, stored)
+    try:
+        return unpack(Codec(None, seal=codec.seal), stored)
+    except Sealed:
+        raise Sealed(
+            "this title or metadata was imported or written over HTTP by somebody else, and this"
+            f" {type(codec.serializer).__name__} cannot be held to an allowlist, so it is not opened"
+        ) from None
+
+
+def patch_stored(
+    engine: Engine, patch: Meta, read: Callable[[], Sequence[Any]], swap: Callable[[bytes, bytes], bool]
+) -> None:
+    """Merges here and swaps there, since the database cannot look into what is sealed. `read` gives the origin too."""
     deadline = time.monotonic() + GIVE_UP_S
-    while not swap(stored := read(), pack(codec, merged(unpack(codec, stored), patch))):
+    while True:
+        stored, origin = read()
+        if swap(stored, pack(engine.codec, merged(unpack_from(engine, stored, origin), patch))):
+            return
         if time.monotonic() > deadline:
             raise Conflict(f"other writers kept changing the metadata for {GIVE_UP_S} s")
         time.sleep(random.random() * LONGEST_PAUSE_S)
 
 
 def scope_meta(scope: Scope) -> Meta:
-    return unpack(scope._engine.codec, scope._engine.store.run(scope._tenant, sessions.read_scope_details))
+    return unpack_from(scope._engine, *scope._engine.store.run(scope._tenant, sessions.read_scope_details))
 
 
 def update_scope(scope: Scope, meta: Mapping[str, Any]) -> None:
     store, tenant = scope._engine.store, scope._tenant
     patch_stored(
-        scope._engine.codec,
+        scope._engine,
         checked(meta),
         lambda: store.run(tenant, sessions.read_scope_details),
-        lambda old, new: store.run(tenant, sessions.swap_scope_details, old, new),
+        lambda old, new: store.run(tenant, sessions.swap_scope_details, old, new, store.origin),
     )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from threadkeep.errors import InvalidInput, NotFound, Sealed
+from threadkeep.errors import Damaged, InvalidInput, NotFound, Sealed
 from threadkeep.history import Draft, Thread
 from threadkeep.history.codec import INERT
 from threadkeep.history.readable import UNREADABLE
@@ -24,9 +24,9 @@ def read(session: Session) -> tuple[str | None, Meta]:
     """The title and the metadata. Only a sealed thread is opened, since its row has no automatic title."""
     row = session._row
     try:
-        chosen = details.unpack(session._engine.codec, row.details)
+        chosen = details.unpack_from(session._engine, row.details, row.origin)
         title = chosen.get("title") or (_sealed_title(session) if row.sealed else row.automatic_title)
-    except Sealed:
+    except (Sealed, Damaged):  # one such session must not spoil a list
         return UNREADABLE, {}
     return title or None, chosen.get("meta", {})
 
@@ -47,15 +47,15 @@ def update(session: Session, title: str | None, meta: Mapping[str, Any] | None) 
             raise InvalidInput(f"a title must be text, not a {type(title).__name__}")
         patch["title"] = title or None
 
-    def stored() -> bytes:
+    def stored() -> tuple[bytes, str]:
         session._fetch_row()
         session._check_seal()
-        return session._row.details or b""
+        return session._row.details or b"", session._row.origin
 
     def swap(old: bytes, new: bytes) -> bool:
         return session._engine.store.run(session._tenant, sessions.swap_session_details, session.id, old, new)
 
-    details.patch_stored(session._engine.codec, patch, stored, swap)
+    details.patch_stored(session._engine, patch, stored, swap)
     session.refresh()
 
 

@@ -26,6 +26,7 @@ class SessionRow(NamedTuple):
     sealed: int
     automatic_title: str | None
     details: bytes | None
+    origin: str
     status: Status
 
 

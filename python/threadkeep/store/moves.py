@@ -158,10 +158,10 @@ def receive_stream(tx: Transaction, owner: str, name: str, dump: Dump) -> bool:
 
 @operation(single=True)
 def send_scopes(tx: Transaction, after: tuple[str, str] | None, limit: int) -> list[Row]:
-    """A page of `(owner, project, details)`."""
+    """A page of `(owner, project, details, origin)`."""
     owner, project = after or ("", "")
     return tx.rows(
-        f"""SELECT owner, project, details FROM tk.scopes
+        f"""SELECT owner, project, details, origin FROM tk.scopes
             WHERE (owner, project) {">" if after else ">="} (:owner, :folder) AND {VISIBLE}
             ORDER BY owner, project LIMIT :limit""",
         owner=owner,
@@ -171,14 +171,15 @@ def send_scopes(tx: Transaction, after: tuple[str, str] | None, limit: int) -> l
 
 
 @operation(writes=True)
-def receive_scope(tx: Transaction, owner: str, folder: str, details: bytes) -> None:
+def receive_scope(tx: Transaction, owner: str, folder: str, details: bytes, origin: str) -> None:
     key = {"owner": tx.tenant.user or checked_name("user id", owner), "folder": checked_name("project folder", folder)}
     subject, sent = _hash(key), _hash(details)
     here = tx.row("SELECT details FROM tk.scopes WHERE owner = :owner AND project = :folder FOR UPDATE", **key)
     if here is None or _replaces("metadata", sent, _last_copy(tx, subject), lambda: _hash(here[0])):
         tx.change(
-            """INSERT INTO tk.scopes (owner, project, details) VALUES (:owner, :folder, :details)
-               ON CONFLICT (owner, project) DO UPDATE SET details = :details""",
+            """INSERT INTO tk.scopes (owner, project, details, origin) VALUES (:owner, :folder, :details, :origin)
+               ON CONFLICT (owner, project) DO UPDATE SET details = :details, origin = :origin""",
+            origin=origin,
             details=details,
             **key,
         )

@@ -14,7 +14,14 @@ LABELS = Table(
     key="thread",
 )
 SCOPES = Table(
-    "scopes", {"owner": "TEXT NOT NULL", "project": "TEXT NOT NULL", "details": "BLOB NOT NULL"}, key="owner, project"
+    "scopes",
+    {
+        "owner": "TEXT NOT NULL",
+        "project": "TEXT NOT NULL",
+        "details": "BLOB NOT NULL",
+        "origin": "TEXT NOT NULL",  # as a thread's, but of the last writer alone, who replaced all the details
+    },
+    key="owner, project",
 )
 
 set_automatic_title = Procedure(
@@ -42,7 +49,7 @@ def in_scope(tx: Transaction, without_prefix: str = "") -> str:
 
 def select_sessions(tx: Transaction) -> str:
     return f"""SELECT thread, owner, project, created_at, updated_at, messages, sealed, automatic_title, details,
-               {status_of(tx, "threads")} FROM tk.threads LEFT JOIN tk.labels USING (thread)"""
+               origin, {status_of(tx, "threads")} FROM tk.threads LEFT JOIN tk.labels USING (thread)"""
 
 
 @operation(single=True)
@@ -99,18 +106,20 @@ def swap_session_details(tx: Transaction, thread: str, expected: bytes, details:
 
 
 @operation(single=True)
-def read_scope_details(tx: Transaction) -> bytes:
-    row = tx.row("SELECT details FROM tk.scopes WHERE owner = :user AND project = :project")
-    return row[0] if row else b""
+def read_scope_details(tx: Transaction) -> Row:
+    """The details and their origin."""
+    return tx.row("SELECT details, origin FROM tk.scopes WHERE owner = :user AND project = :project") or (b"", "")
 
 
 @operation(writes=True)
-def swap_scope_details(tx: Transaction, expected: bytes, details: bytes) -> bool:
+def swap_scope_details(tx: Transaction, expected: bytes, details: bytes, origin: str) -> bool:
     """False if they are no longer `expected`."""
     return bool(
         tx.change(
-            """INSERT INTO tk.scopes AS old (owner, project, details) VALUES (:user, :project, :details)
-               ON CONFLICT (owner, project) DO UPDATE SET details = :details WHERE old.details = :expected""",
+            """INSERT INTO tk.scopes AS old (owner, project, details, origin)
+               VALUES (:user, :project, :details, :origin) ON CONFLICT (owner, project)
+               DO UPDATE SET details = :details, origin = :origin WHERE old.details = :expected""",
+            origin=origin,
             expected=expected,
             details=details,
         )

@@ -37,9 +37,9 @@ def copy_scopes(source: Native, dest: Native, tally: Tally) -> None:
     """The metadata of the database, its users and its projects."""
     after = None
     while page := source.store.run(source.tenant, moves.send_scopes, after, PAGE_ROWS):
-        for owner, project, details in page:
+        for owner, project, details, origin in page:
             with tally.guarding(f"metadata{_of(project)}{_of(owner)}"):
-                dest.store.run(dest.tenant, moves.receive_scope, owner, project, details)
+                dest.store.run(dest.tenant, moves.receive_scope, owner, project, details, origin)
         after = (page[-1][0], page[-1][1])
 
 

@@ -57,7 +57,7 @@ def session_record(session: Session) -> dict[str, Any]:
 
 def message_record(message: Message) -> dict[str, Any]:
     record = message._asdict() | {"tool_calls": [call._asdict() for call in message.tool_calls]}
-    return dict(_jsonable(record))
+    return dict(jsonable(record))
 
 
 def _records(session: Session) -> Iterator[dict[str, Any]]:
@@ -66,7 +66,7 @@ def _records(session: Session) -> Iterator[dict[str, Any]]:
     if dump is None:
         raise no_such_session(session.id)
     dump["threads"][0].update(owner="", project="", origin="", history_origin="")
-    chosen = details.unpack(session._engine.codec, session._row.details).get("title")
+    chosen = details.unpack_from(session._engine, session._row.details, session._row.origin).get("title")
     yield {MARK: "session", "format": FORMAT_VERSION, **session_record(session), "chosen_title": chosen}
     yield from ({MARK: "message", **message_record(message)} for message in messages)
     yield from ({MARK: "row", "table": table, "row": row} for table in TABLES for row in dump[table])
@@ -75,21 +75,21 @@ def _records(session: Session) -> Iterator[dict[str, Any]]:
 
 def _line(record: dict[str, Any]) -> str:
     """Readable, but with nothing that a terminal obeys or that a reader of lines would split at."""
-    text = json.dumps(_jsonable(record), ensure_ascii=False, separators=(",", ":"))
+    text = json.dumps(jsonable(record), ensure_ascii=False, separators=(",", ":"))
     return re.sub(r"[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]", lambda m: f"\\u{ord(m[0]):04x}", text) + "\n"
 
 
-def _jsonable(value: Any) -> Any:
+def jsonable(value: Any) -> Any:
     if isinstance(value, dict):
-        return {str(name): _jsonable(part) for name, part in value.items()}
+        return {str(name): jsonable(part) for name, part in value.items()}
     if isinstance(value, list | tuple):
-        return [*map(_jsonable, value)]
+        return [*map(jsonable, value)]
     if isinstance(value, bytes):
         return b64encode(value).decode()
     if isinstance(value, datetime):
         return value.isoformat()
     if isinstance(value, Opaque):
-        return {"serialized": value.tag, "data": _jsonable(value.data)}
+        return {"serialized": value.tag, "data": jsonable(value.data)}
     if isinstance(value, float):
         return value if value - value == 0 else str(value)  # JSON has no NaN or infinity
     return value if isinstance(value, str | int | None) else repr(value)
