@@ -15,6 +15,7 @@ from threadkeep.sessions.listing import Page
 from threadkeep.sessions.search import Hit, Hits
 from threadkeep.sessions.usage import Usage, add_up
 from threadkeep.store.usage import Grouping
+from threadkeep.tokens import AsyncTokens
 from threadkeep.upkeep.policy import ARCHIVE_LIMIT, GRACE
 from threadkeep.upkeep.reports import CheckReport, Stats, UpkeepReport
 
@@ -149,6 +150,11 @@ class AsyncDatabase(AsyncScope):
     async def stats(self) -> Stats:
         """As `Database.stats`."""
         return await self._engine.workers.run(self._scope.stats)
+
+    @property
+    def tokens(self) -> AsyncTokens:
+        """As `Database.tokens`."""
+        return AsyncTokens(self._scope.tokens)
 
     async def close(self) -> None:
         """Finishes the writes under way and lets go of the database. Closing again does nothing."""

@@ -198,7 +198,7 @@ class Database(Scope):
     @property
     def tokens(self) -> Tokens:
         """The tokens that a server in front of this database accepts."""
-        return Tokens(self._engine.store, self._tenant)
+        return Tokens(self._engine, self._tenant)
 
     def archive(self, idle: timedelta, *, limit: int | None = ARCHIVE_LIMIT, dry_run: bool = False) -> UpkeepReport:
         """Moves up to `limit` sessions that have been idle for so long to the cold tier."""

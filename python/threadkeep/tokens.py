@@ -1,15 +1,21 @@
 """Tokens for a server: limited to one user, to reading, or in time."""
 
+from __future__ import annotations
+
 import hashlib
 import secrets
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from threadkeep.errors import InvalidInput, NotFound
 from threadkeep.limits import checked_name
-from threadkeep.store import Store, Tenant, tokens
+from threadkeep.store import Tenant, tokens
 from threadkeep.store.sql import Row, now_us
+from threadkeep.twins import twin
+
+if TYPE_CHECKING:
+    from threadkeep.database import Engine
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -51,8 +57,8 @@ def _hash(secret: str) -> str:
 class Tokens:
     """A database's tokens. Every server in front of it accepts them."""
 
-    def __init__(self, store: Store, tenant: Tenant) -> None:
-        self._store, self._tenant = store, tenant
+    def __init__(self, engine: Engine, tenant: Tenant) -> None:
+        self._engine, self._store, self._tenant = engine, engine.store, tenant
 
     def create(
         self,
@@ -92,3 +98,15 @@ class Tokens:
         if token is None:
             raise NotFound("there is no such token, or it has ended already")
         self._store.run(self._tenant, tokens.delete_token, token.id)
+
+
+class AsyncTokens:
+    """`Tokens` for async callers."""
+
+    def __init__(self, tokens: Tokens) -> None:
+        self._blocking = tokens
+
+    create = twin(Tokens.create)
+    find = twin(Tokens.find)
+    list = twin(Tokens.list)
+    revoke = twin(Tokens.revoke)

@@ -140,3 +140,12 @@ def test_a_runner_may_name_the_user_of_a_thread(http_url, local, connect):
     named = {"configurable": config()["configurable"] | {"user_id": "bob"}}
     chat(connect(http_url).saver()).invoke({"messages": ["a"]}, named)
     assert local.for_user("bob").saver().get_tuple(config()) is not None
+
+
+@pytest.mark.anyio
+async def test_tokens_have_an_async_twin(db):
+    tokens = db.aio.tokens
+    token = await tokens.create(user="ada", read_only=True)
+    assert await tokens.list() == [await tokens.find(token.secret)] == db.tokens.list()
+    await tokens.revoke(token.id)
+    assert db.tokens.list() == []

@@ -35,7 +35,7 @@ class Grant(NamedTuple):
 
 class Access:
     def __init__(self, db: Database, own_token: str | None) -> None:
-        self._db, self._tokens = db, db.tokens
+        self._db, self._tokens = db, db.aio.tokens
         self._own_token = None if own_token is None else checked_token(own_token).encode()
 
     async def grant(self, request: HTTPConnection) -> Grant:
@@ -45,10 +45,10 @@ class Access:
         return await self.grant_for(secret.strip())
 
     async def grant_for(self, secret: str) -> Grant:
-        """Nothing is remembered, so a revocation holds at once. A long response should ask again now and then."""
+        """Nothing is remembered, so a revocation holds at once."""
         if self._own_token is not None and hmac.compare_digest(secret.encode(), self._own_token):
             return Grant(OWN_TOKEN, self._db, read_only=False)
-        token = await self._db._engine.workers.run(self._tokens.find, secret)
+        token = await self._tokens.find(secret)
         if token is None:
             raise Unauthorized("the token is wrong, has expired or has been revoked")
         return Grant(token.id, self._db.for_user(token.user) if token.user else self._db, token.read_only)
