@@ -11,6 +11,9 @@ MAX_REQUEST_BYTES = 256 << 20
 MAX_REQUEST_VALUES = 4_000_000
 """One byte of a request can become an object of 60, so its values are counted before it is decoded."""
 
+MAX_PAGE_LENGTH = 1000
+"""Sessions, hits or messages in one answer of the JSON API."""
+
 MAX_QUERY_CHARS = 1000
 """Of a search."""
 

@@ -1,6 +1,8 @@
 import pytest
 
 import threadkeep
+from tests.server.hosting import TOKEN
+from tests.server.support import client_of
 
 
 @pytest.fixture
@@ -22,3 +24,10 @@ def connect():
     yield open_one
     for db in reversed(opened):
         db.close()
+
+
+@pytest.fixture
+def api(http_url):
+    """A client of the JSON API, with the server's own token."""
+    with client_of(http_url, TOKEN) as client:
+        yield client

@@ -1,3 +1,4 @@
+import httpx
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.graph import START, MessagesState, StateGraph
@@ -27,3 +28,13 @@ def chat(saver):
 def say(graph, text, thread="t"):
     """Returns the whole conversation."""
     return [message.content for message in graph.invoke({"messages": [text]}, config(thread))["messages"]]
+
+
+def client_of(url, token):
+    headers = {"authorization": f"Bearer {token}"} if token else {}
+    # Loading the system's certificates takes longer than most of these tests.
+    return httpx.Client(base_url=f"{url.rstrip('/')}/api/", headers=headers, trust_env=False, verify=False, timeout=20)
+
+
+def user(text):
+    return {"role": "user", "content": text}

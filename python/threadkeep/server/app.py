@@ -7,9 +7,11 @@ from starlette.applications import Starlette
 from threadkeep.database import Database
 from threadkeep.errors import InvalidInput, ThreadkeepError
 from threadkeep.limits import MAX_REQUEST_BYTES
-from threadkeep.server import failures
+from threadkeep.server import failures, viewer
 from threadkeep.server.access import Access
+from threadkeep.server.api import Api
 from threadkeep.server.backend import Backend
+from threadkeep.server.events import Events
 from threadkeep.store.local import LocalStore
 
 
@@ -21,5 +23,10 @@ def create_app(db: Database, *, token: str | None = None, max_request_bytes: int
     if not isinstance(db, Database) or not isinstance(db._engine.store, LocalStore):
         raise InvalidInput("a server needs a whole SQLite or PostgreSQL database, as `threadkeep.open` returns it")
     access = Access(db, os.environ.get("THREADKEEP_TOKEN") or None if token is None else token)
-    routes = [*Backend(db, access, max_request_bytes).routes()]
-    return Starlette(routes=routes, exception_handlers={ThreadkeepError: failures.as_json})
+    routes = [
+        *Backend(db, access, max_request_bytes).routes(),
+        *Api(db, access, max_request_bytes).routes(),
+        *Events(db, access).routes(),
+        *viewer.routes(),
+    ]
+    return Starlette(routes=routes, exception_handlers={ThreadkeepError: failures.as_response})

@@ -3,11 +3,12 @@
 import logging
 
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 
 from threadkeep import errors
 from threadkeep.server.access import Unauthorized
 from threadkeep.server.bodies import Compressed
+from threadkeep.server.encoding import PRIVATE, as_json
 from threadkeep.store.remote import wire
 
 logger = logging.getLogger("threadkeep.server")
@@ -58,7 +59,11 @@ def headers_for(error: Exception) -> dict[str, str]:
     return {"www-authenticate": "Bearer"} if isinstance(error, Unauthorized) else {}
 
 
-async def as_json(request: Request, error: Exception) -> Response:
-    """The answer to an error that a route lets through."""
+def record(error: Exception) -> dict[str, str]:
     kind, message = describe(error)
-    return JSONResponse({"error": kind, "message": message}, status_of(error), headers_for(error))
+    return {"error": kind, "message": message}
+
+
+async def as_response(request: Request, error: Exception) -> Response:
+    """The answer to an error that a route lets through."""
+    return Response(as_json(record(error)), status_of(error), PRIVATE | headers_for(error), "application/json")

@@ -1,10 +1,26 @@
 """Running the app on its own, under uvicorn."""
 
+import asyncio
+import socket
+
 import uvicorn
 from starlette.types import ASGIApp
 
 KEEP_ALIVE_S = 75  # an agent is often silent for a model call's length
 GRACE_S = 5
+STALLED_S = 1.0
+
+
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        asyncio.get_running_loop().call_later(STALLED_S, self._drop_stalled)
+        await super().shutdown(sockets)
+
+    def _drop_stalled(self) -> None:
+        """A client that has stopped reading would use up the whole grace."""
+        for connection in list(self.server_state.connections):
+            if connection.transport.get_write_buffer_size():
+                connection.transport.abort()
 
 
 def make_server(app: ASGIApp) -> uvicorn.Server:
@@ -20,4 +36,4 @@ def make_server(app: ASGIApp) -> uvicorn.Server:
         timeout_keep_alive=KEEP_ALIVE_S,
         timeout_graceful_shutdown=GRACE_S,
     )
-    return uvicorn.Server(config)
+    return _Server(config)

@@ -49,6 +49,13 @@ def list_tokens(tx: Transaction) -> list[Row]:
     return tx.rows(f"{_SELECT} ORDER BY created_at, id")
 
 
+@operation(single=True, admin=True)
+def valid_tokens(tx: Transaction, ids: list[str], now: int) -> list[str]:
+    """Those of `ids` that have neither expired nor been revoked."""
+    sql = "SELECT id FROM tk.tokens WHERE id IN :ids AND (expires_at = 0 OR expires_at > :now)"
+    return [id for (id,) in tx.rows(sql, ids=ids, now=now)]
+
+
 @operation(writes=True, single=True, admin=True)
 def delete_token(tx: Transaction, id: str) -> None:
     tx.change("DELETE FROM tk.tokens WHERE id = :id", id=id)

@@ -4,6 +4,7 @@ import threading
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
+from typing import TypeVar
 
 from threadkeep._core import Event
 from threadkeep.errors import Damaged, NotFound
@@ -12,6 +13,7 @@ from threadkeep.streams.events import Address, thaw
 from threadkeep.streams.hub import Channel, Hub
 from threadkeep.workers import Job, Workers
 
+T = TypeVar("T")
 Step = Iterable[Event] | Callable[[], None] | int
 """Events to hand over, blocking work to do, or the channel's count of changes to wait beyond."""
 
@@ -69,8 +71,13 @@ def follow(hub: Hub, cursor: Cursor, open_stream: Callable[[], None]) -> Generat
 
 
 async def afollow(
-    hub: Hub, cursor: Cursor, open_stream: Callable[[], None], workers: Workers
-) -> AsyncGenerator[Event, None]:
+    hub: Hub,
+    cursor: Cursor,
+    open_stream: Callable[[], None],
+    workers: Workers,
+    shape: Callable[[Iterable[Event]], Iterable[T]],
+) -> AsyncGenerator[T, None]:
+    """Yields what `shape` makes of each run of events that are at hand together."""
     import asyncio
 
     channel = hub.subscribe(cursor)
@@ -87,5 +94,5 @@ async def afollow(
             elif callable(step):
                 await workers.run(step)
             else:
-                for event in step:
-                    yield event
+                for shaped in shape(step):
+                    yield shaped

@@ -214,7 +214,7 @@ class AsyncStream:
     def follow(self, after: int | str | None = None) -> AsyncGenerator[Event, None]:
         """While it waits, it holds no thread."""
         cursor = self._stream._cursor(checked_position(after))
-        return afollow(self._streams.hub, cursor, self._stream._create, self._streams.workers)
+        return afollow(self._streams.hub, cursor, self._stream._create, self._streams.workers, iter)
 
     async def info(self) -> StreamInfo:
         return await self._streams.workers.run(self._stream.info)
