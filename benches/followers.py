@@ -8,7 +8,6 @@ import argparse
 import asyncio
 import json
 import multiprocessing
-import resource
 import statistics
 import tempfile
 import time
@@ -21,6 +20,7 @@ import psutil
 
 import threadkeep
 from benches.remote import serving
+from threadkeep.server.running import allow_many_connections
 
 RESUME_EVERY = 25
 FILLER = "the quick brown fox jumps over the lazy dog " * 2
@@ -115,6 +115,7 @@ def measure(location, *, followers, writers, events, rate):
     others = psutil.Process().children()
     with serving(location) as link:
         (server,) = (child for child in psutil.Process().children() if child not in others)
+        allow_many_connections()  # only now, or the server would inherit it
         with threadkeep.open(link) as db:
             limited = f"{link.partition('#')[0]}#token={db.tokens.create(read_only=True).secret}"
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
@@ -132,8 +133,6 @@ def main():
     parser.add_argument("--events", type=int, default=200, help="from each writer")
     parser.add_argument("--rate", type=float, default=10, help="events a second from each writer")
     options = parser.parse_args()
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 2 * options.followers + 1024), most_files))
     with tempfile.TemporaryDirectory() as folder:
         outcome = measure(Path(folder, "history.db"), **vars(options))
     delays, memory = statistics.quantiles(outcome.delays, n=100), [size / 2**20 for size in outcome.memory]

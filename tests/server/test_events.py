@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import resource
 import socket
 import time
 from base64 import b64decode
@@ -163,10 +164,15 @@ def test_a_stalled_client_holds_up_neither_others_nor_the_shutdown(sqlite_url, c
                 db.stream("s").append(data)
                 assert next(seen)[2] == data
         assert list(seen) == []  # a whole response, without `end`, so that it comes back
-    assert "graceful shutdown exceeded" not in capfd.readouterr().err
+    assert capfd.readouterr().err == ""  # it would complain of any response that it had to cut off
 
 
 def test_many_followers_lose_and_repeat_nothing(direct_url):
-    outcome = followers.measure(direct_url, followers=60, writers=6, events=30, rate=100)
-    assert (outcome.delivered, outcome.wrong) == (60 * 30, 0)
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (128, limits[1]))  # too few, unless the server asks for more
+    try:
+        outcome = followers.measure(direct_url, followers=130, writers=5, events=30, rate=100)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert (outcome.delivered, outcome.wrong) == (130 * 30, 0)
     assert outcome.reconnections

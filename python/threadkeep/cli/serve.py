@@ -32,13 +32,14 @@ def command(context: Context, host: str, port: int, max_request_mib: int) -> Non
     """
     try:
         from threadkeep.server import create_app
-        from threadkeep.server.running import make_server
+        from threadkeep.server.running import allow_many_connections, make_server
     except ImportError as error:
         raise click.ClickException("this needs the `server` extra: pip install 'threadkeep[server]'") from error
 
     given = os.environ.get("THREADKEEP_TOKEN")
     token = given or new_secret()
     app = create_app(context.database, token=token, max_request_bytes=max_request_mib << 20)
+    allow_many_connections()
     is_ipv6 = ":" in host
     with socket.create_server((host, port), family=socket.AF_INET6 if is_ipv6 else socket.AF_INET) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # asyncio sets it only on sockets of its own

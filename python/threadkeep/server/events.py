@@ -26,7 +26,7 @@ from threadkeep.streams.cursor import Cursor, checked_position
 from threadkeep.streams.follower import afollow
 
 KEEP_ALIVE_S = 15.0
-FAREWELL_S = 0.5
+FAREWELL_S = 2.0
 """How long a client that has stopped reading is given to take the end of its response."""
 CHUNK_BYTES = 32 << 10
 

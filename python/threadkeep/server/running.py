@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import sys
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -9,6 +10,7 @@ from starlette.types import ASGIApp
 KEEP_ALIVE_S = 75  # an agent is often silent for a model call's length
 GRACE_S = 5
 STALLED_S = 1.0
+OPEN_FILES = 10_240  # the most that macOS grants
 
 
 class _Server(uvicorn.Server):
@@ -21,6 +23,16 @@ class _Server(uvicorn.Server):
         for connection in list(self.server_state.connections):
             if connection.transport.get_write_buffer_size():
                 connection.transport.abort()
+
+
+def allow_many_connections() -> None:
+    """Each follower holds a file descriptor, and a shell usually allows only 256 or 1,024."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < OPEN_FILES:  # a negative limit is none
+            resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES if hard < 0 else min(hard, OPEN_FILES), hard))
 
 
 def make_server(app: ASGIApp) -> uvicorn.Server:
