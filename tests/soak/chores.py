@@ -7,9 +7,14 @@ from tests.soak.subjects import exchange, exchanges_in
 NOW = timedelta(0)
 
 
+class Hindered(Exception):
+    """What `maintain` reports rather than raises, as it does when the disk is full."""
+
+
 def maintain(db, token, grace):
-    report = db.maintain(keep_checkpoints=4, archive=NOW, grace=grace)
-    assert not report.problems, report.problems
+    if problems := db.maintain(keep_checkpoints=4, archive=NOW, grace=grace).problems:
+        assert not any(problem.thread for problem in problems), problems
+        raise Hindered(problems)
 
 
 def archive(db, token, grace):

@@ -3,13 +3,14 @@
 import asyncio
 import errno
 import itertools
+import os
 import time
 import traceback
 from contextlib import ExitStack, contextmanager, suppress
 
 import threadkeep
 from tests.servers import Proxy
-from tests.soak.chores import CHORES
+from tests.soak.chores import CHORES, Hindered
 from tests.soak.killing import Killer
 from tests.soak.model import digest
 
@@ -61,8 +62,8 @@ class Worker:
         except asyncio.CancelledError:
             self._journal.write("count", "cancelled tasks")
         except Exception as error:
-            trace = ascii("".join(traceback.format_exception(error, chain=False)))[-TRACE_CHARACTERS:]
-            self._journal.write("failed", token, _may_be_the_disk(error), trace.replace("\\n", "\n"))
+            trace = "".join(traceback.format_exception(error, chain=False)).encode("ascii", "replace").decode()
+            self._journal.write("failed", token, _may_be_the_disk(error), trace[-TRACE_CHARACTERS:])
             time.sleep(0.02)
         else:
             self._journal.write("done", token, result)
@@ -104,7 +105,5 @@ class Worker:
 
 
 def _may_be_the_disk(error):
-    """The project's own edits meet the limit too, and upkeep reports what stopped it rather than raise."""
-    if isinstance(error, OSError):
-        return error.errno == errno.EFBIG
-    return isinstance(error, threadkeep.DiskFull)
+    """The limit on the size of files also stops the project's edits, the cold tier and backups."""
+    return isinstance(error, threadkeep.DiskFull | Hindered) or os.strerror(errno.EFBIG) in str(error)

@@ -1,0 +1,100 @@
+"""Threads, descriptors and memory stay level over many openings, and over a long use of one."""
+
+import asyncio
+import ctypes
+import gc
+import os
+import sys
+import threading
+from itertools import pairwise
+from statistics import median
+from typing import NamedTuple
+
+import threadkeep
+from tests.saver.support import DeltaState, PlainState
+from tests.soak.chores import NOW
+from tests.soak.graphs import Turns
+from tests.soak.projects import Project
+from tests.soak.subjects import Appends, Emits, Events, Mail
+
+WARM_CYCLES = 3
+CYCLES = 9
+
+
+class Held(NamedTuple):
+    threads: float
+    descriptors: float
+    objects: float
+    heap_bytes: float  # from malloc, so those of Rust, SQLite and libpq too
+
+
+ALLOWED = Held(threads=0, descriptors=0, objects=60, heap_bytes=16 << 10)
+
+
+class _Heap(ctypes.Structure):
+    _fields_ = [("before", ctypes.c_size_t * 4), ("mapped", ctypes.c_size_t), ("between", ctypes.c_size_t * 2)]
+    _fields_ += [("used", ctypes.c_size_t), ("after", ctypes.c_size_t * 2)]
+
+
+_mallinfo = ctypes.CFUNCTYPE(_Heap)(("mallinfo2", ctypes.CDLL(None)))
+
+
+def held():
+    gc.collect()
+    heap, descriptors = _mallinfo(), len(os.listdir("/proc/self/fd"))
+    return Held(threading.active_count(), descriptors, sys.getallocatedblocks(), heap.used + heap.mapped)
+
+
+def leaks(cycle):
+    """What the usual cycle keeps of each thing, if it is too much. A pool that grows now and then does not count."""
+    for number in range(WARM_CYCLES):
+        cycle(number)
+    gc.freeze()  # or each collection would walk all that the tests have imported
+    try:
+        samples = [held()]
+        for number in range(WARM_CYCLES, WARM_CYCLES + CYCLES):
+            cycle(number)
+            samples.append(held())
+    finally:
+        gc.unfreeze()
+    growth = [median(b - a for a, b in pairwise(series)) for series in zip(*samples, strict=True)]
+    return {name: grown for name, grown, allowed in zip(Held._fields, growth, ALLOWED, strict=True) if grown > allowed}
+
+
+def use_everything(db, number, folder):
+    """Leaves the database as empty as it was."""
+    kinds = [Appends(f"appends-{number}"), Mail(f"mail-{number}"), Emits(f"emits-{number}"), Events("events")]
+    kinds += [Turns(f"{schema.__name__}-{number}", schema, keep=3) for schema in (PlainState, DeltaState)]
+    for subject in kinds:
+        subject.add(db, "one")
+        asyncio.run(subject.aadd(db, "two"))
+        assert subject.read(db) == ["one", "two"]
+    Project(f"project-{number}", folder).add(db, "one")
+    assert next(db.stream("events").follow()).id == 1
+    assert db.search("one")
+    db.stream("events").delete()
+    assert db.maintain(delete_sessions=NOW).deleted
+
+
+def test_opening_and_closing_leaks_nothing(url, tmp_path):
+    def cycle(number):
+        with threadkeep.open(url) as db:
+            use_everything(db, number, tmp_path)
+
+    assert leaks(cycle) == {}
+
+
+def test_a_database_that_stays_open_leaks_nothing(db, tmp_path):
+    assert leaks(lambda number: use_everything(db, number, tmp_path)) == {}
+
+
+def test_a_database_that_is_never_closed_shows_as_a_leak(sqlite_url):
+    opened = []
+
+    def cycle(number):
+        opened.append(threadkeep.open(sqlite_url))
+        asyncio.run(Appends("appends").aadd(opened[-1], f"token{number}"))
+
+    assert set(leaks(cycle)) == set(Held._fields)
+    for db in opened:
+        db.close()
