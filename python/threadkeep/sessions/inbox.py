@@ -79,7 +79,9 @@ class Inbox:
             raise error
 
     def withdraw(self, id: object) -> bool:
-        return self._store.run(self._tenant, inbox.withdraw_mail, self.thread, key_of(_checked_id(id)))
+        name = key_of(_checked_id(id))
+        ticket = self._store.run(self._tenant, inbox.find_ticket, self.thread, name)
+        return bool(ticket) and self._store.run(self._tenant, inbox.withdraw_mail, self.thread, name, ticket)
 
     def read(self, token: int = 0) -> dict[int, Mail]:
         """What waits, by ticket, oldest first. Given a run's token, it raises if that run should not go on."""

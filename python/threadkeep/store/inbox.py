@@ -78,16 +78,29 @@ def take_mail(tx: Transaction, thread: str, tickets: list[int]) -> list[int]:
     return [ticket for (ticket,) in tx.rows(taking, thread=thread, tickets=tickets)]
 
 
+@operation(single=True)
+def find_ticket(tx: Transaction, thread: str, name: int) -> int:
+    """0 if no such mail waits."""
+    ticket = "SELECT max(ticket) FROM tk.inbox WHERE thread = :thread AND name = :name"
+    row = tx.row(f"SELECT ({ticket}) FROM tk.threads WHERE thread = :thread AND {VISIBLE}", thread=thread, name=name)
+    if row is None:
+        raise NotFound(f"there is no session {thread!r}")
+    return row[0] or 0
+
+
 @operation(erases=True)
-def withdraw_mail(tx: Transaction, thread: str, name: int) -> bool:
-    """Frees its id too. False if it is not waiting, or is in a run's hands."""
+def withdraw_mail(tx: Transaction, thread: str, name: int, ticket: int) -> bool:
+    """Frees its id too. False if it has been delivered, or is in a run's hands."""
     lock_session(tx, thread)
-    mail = "FROM tk.inbox WHERE thread = :thread AND name = :name"
-    row = tx.row(f"SELECT taken {mail}", thread=thread, name=name)
+    mail = "FROM tk.inbox WHERE thread = :thread AND name = :name AND ticket = :ticket"
+    receipt = "FROM tk.receipts WHERE thread = :thread AND name = :name"
+    row = tx.row(f"SELECT taken {mail}", thread=thread, name=name, ticket=ticket)
+    if row is None:  # delivery leaves the receipt, and an attempt whose reply was lost does not
+        return tx.row(f"SELECT 1 {receipt}", thread=thread, name=name) is None
     # A run that has expired may yet wake, so it is fenced before its mail is taken from it.
     revoke = f"UPDATE tk.leases SET token = 0 WHERE thread = :thread AND expires_at <= {clock(tx)}"
-    if row is None or (row[0] and not tx.change(revoke, thread=thread)):
+    if row[0] and not tx.change(revoke, thread=thread):
         return False
-    tx.change(f"DELETE {mail}", thread=thread, name=name)
-    tx.change("DELETE FROM tk.receipts WHERE thread = :thread AND name = :name", thread=thread, name=name)
+    tx.change(f"DELETE {mail}", thread=thread, name=name, ticket=ticket)
+    tx.change(f"DELETE {receipt}", thread=thread, name=name)
     return True
