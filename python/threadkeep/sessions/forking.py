@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING
 
 from threadkeep.errors import Conflict
-from threadkeep.history import Draft, pauses, pruning
+from threadkeep.history import Draft, History, Thread, pauses, pruning
 from threadkeep.history.checkpoints import STRAND_PREFIX
 from threadkeep.history.entries import ROOT
 from threadkeep.history.transcript import HEAD_RECORD, announce, head_lists
@@ -14,13 +15,14 @@ from threadkeep.sessions import annotations as message_meta
 from threadkeep.sessions import head, turns
 from threadkeep.sessions.rows import checked_id, new_id, no_such_session
 from threadkeep.sessions.turns import TurnLike
-from threadkeep.store import contents, files, sessions, threads
+from threadkeep.store import EVERYONE, connect, contents, files, sessions, threads
 from threadkeep.store.sql import now_us
 
 if TYPE_CHECKING:
     from threadkeep.sessions.session import Session
 
-_TABLES = (threads.THREADS, threads.BLOCKS, threads.RUNS, sessions.LABELS, files.STEPS, contents.COPIES)
+_CONVERSATION = (threads.THREADS.name, threads.BLOCKS.name, threads.RUNS.name, sessions.LABELS.name)
+_TABLES = (*_CONVERSATION, files.STEPS.name, contents.COPIES.name)
 """The conversation and its tracked files. Mail and usage stay with the source."""
 
 
@@ -32,24 +34,34 @@ def fork(source: Session, turn: TurnLike | None, id: object) -> Session:
     whole = store.run(tenant, threads.dump_thread, source.id)
     if whole is None:
         raise no_such_session(source.id)
-    dump = {table.name: whole[table.name] for table in _TABLES}
+    dump = {table: whole[table] for table in _TABLES}
     if turn is not None:
         from threadkeep.files.reading import cut_before
 
         cut_before(source, dump, turn)
+        dump |= _conversation_before(source, dump, turn)
     dump["threads"][0].update(created_at=(now := now_us()), updated_at=now)
     store.run(tenant, threads.restore_thread, name, dump)
     made = source._scope.session(name)
     if made._row.created_us != now:  # it was there already, in this very state
         raise Conflict(f"the session {name!r} exists already")
-    if turn is not None:
-        try:
-            made._write(partial(_cut, turn=turn))
-        except BaseException:
-            made.delete()
-            raise
-        made.refresh()
     return made
+
+
+def _conversation_before(source: Session, dump: threads.Dump, turn: TurnLike) -> threads.Dump:
+    """It is cut in memory, so that a crash cannot leave a fork with the turns that it was not to have."""
+
+    def change(draft: Draft) -> None:
+        draft.is_sealed |= source._engine.codec.hides_values
+        _cut(draft, turn)
+
+    source._check_seal()
+    with closing(connect(":memory:")) as scratch:
+        scratch.run(EVERYONE, threads.restore_thread, source.id, {name: dump[name] for name in _CONVERSATION})
+        History(scratch, 0).write(EVERYONE, Thread(scratch, source.id, source._engine.seal), change)
+        cut = scratch.run(EVERYONE, threads.dump_thread, source.id)
+    assert cut is not None
+    return {name: cut[name] for name in _CONVERSATION}
 
 
 def _cut(draft: Draft, turn: TurnLike) -> None:

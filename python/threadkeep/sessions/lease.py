@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from threadkeep.errors import Busy, InvalidInput, Stopped, ThreadkeepError
+from threadkeep.errors import Busy, InvalidInput, Stopped, StorageError, ThreadkeepError
 from threadkeep.forks import ForkAware
 from threadkeep.history import Draft, pauses
 from threadkeep.history.entries import key_of
@@ -80,6 +80,14 @@ class Lease:
         HELD.pop(self.token, None)
         if session._lease is self:
             session._lease = None
+        try:
+            self.erase()
+        except StorageError:  # left as it is, it would keep everybody out until it expired
+            session._engine.keeper.erase_later(self)
+            raise
+
+    def erase(self) -> None:
+        session = self.session
         session._engine.store.run(session._tenant, leases.release_lease, session.id, self.token)
 
     def check(self) -> None:
@@ -142,7 +150,10 @@ def _has_died(machine: int, process: int) -> bool:
 
 
 class Keeper(ForkAware):
-    """One thread, alive while a database has leases, that renews them and watches for requests to stop."""
+    """One thread, alive while a database has leases, that renews them and watches for requests to stop.
+
+    It also lets go of those whose holders could not, as soon as the database can be written again.
+    """
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -152,11 +163,18 @@ class Keeper(ForkAware):
     def after_fork_in_child(self) -> None:
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._leases: set[Lease] = set()
+        self._unwanted: set[Lease] = set()
         self._thread: threading.Thread | None = None
 
     def keep(self, lease: Lease) -> None:
+        self._add(self._leases, lease)
+
+    def erase_later(self, lease: Lease) -> None:
+        self._add(self._unwanted, lease)
+
+    def _add(self, group: set[Lease], lease: Lease) -> None:
         with self._lock:
-            self._leases.add(lease)
+            group.add(lease)
             if self._thread is None:
                 self._thread = threading.Thread(target=self._watch, name="threadkeep-leases", daemon=True)
                 self._thread.start()
@@ -174,12 +192,19 @@ class Keeper(ForkAware):
         while not self._closed.wait(POLL_S):
             with self._lock:
                 held = [lease for lease in self._leases if not lease.is_lost]
-                if not held:
+                unwanted = list(self._unwanted)
+                if not (held or unwanted):
                     self._thread = None
                     return
             with suppress(ThreadkeepError):  # the next round tries again, and the guards hold meanwhile
-                self._poll(held)
-                self._renew(held)
+                if held:
+                    self._poll(held)
+                    self._renew(held)
+                for lease in unwanted:
+                    if time.monotonic() - lease.renewed_at < lease.seconds:
+                        lease.erase()
+                    with self._lock:
+                        self._unwanted.discard(lease)
 
     def _poll(self, held: list[Lease]) -> None:
         rows = self._store.run(EVERYONE, leases.read_leases, [lease.session.id for lease in held])
