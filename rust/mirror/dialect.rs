@@ -1,8 +1,8 @@
 //! What the mirror is told about a framework: which classes it may take apart, and whom to ask about the rest.
 
-use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyFrozenSet, PyString, PyType};
+use pyo3::{PyTraverseError, PyVisit, ffi};
 
 use crate::error::Damage;
 
@@ -62,6 +62,12 @@ impl Dialect {
         };
         let (messages, wrappers) = (shapes(messages)?, shapes(wrappers)?);
         Ok(Dialect { messages, wrappers, model, keeps_tuples, dump, load, reload, make_message, make_wrapper })
+    }
+
+    /// Its functions are its owner's methods, so only the garbage collector can free the two.
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.dump)?;
+        [&self.load, &self.reload, &self.make_message, &self.make_wrapper].into_iter().try_for_each(|f| visit.call(f))
     }
 }
 
