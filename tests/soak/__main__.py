@@ -20,6 +20,7 @@ from tests.soak.plants import PLANTS
 from tests.soak.rounds import PARTS, Round, subjects_of
 
 KILLS_PER_ROUND = 42
+SEALED_EVERY = 4  # rounds
 PROBLEMS_SHOWN = 10
 
 
@@ -40,7 +41,11 @@ def soak(name, kills, options):
     with BACKENDS[name]() as backend:
         for done in range(0, kills, options.round):
             folder, start = Path(tempfile.mkdtemp(prefix="threadkeep-soak-")), time.monotonic()
-            round = Round(backend, folder, f"{options.seed} {name} {done}", options.parts, PLANTS.get(options.plant))
+            seed, is_sealed = (
+                f"{options.seed} {name} {done}",
+                (options.seed + done // options.round) % SEALED_EVERY == 0,
+            )
+            round = Round(backend, folder, seed, options.parts, is_sealed=is_sealed, plant=PLANTS.get(options.plant))
             model = round.play(share := min(options.round, kills - done))
             if model.problems:
                 print(*model.problems[:PROBLEMS_SHOWN], sep="\n", flush=True)

@@ -29,15 +29,22 @@ def check(db, token, grace):
 
 def fork_and_erase(db, token, grace):
     session = db.session(f"scratch-{token}", create=True)
-    session.append(*exchange(token))
-    fork = session.fork()
+    session.append(*exchange(token), *exchange("unwanted"))
+    fork = session.fork(2)
     session.delete()
     assert exchanges_in(fork.messages()) == [token], "a fork did not outlive its source"
     fork.delete()
+
+
+def send_and_unsend(db, token, grace):
+    session = db.session(f"scratch-{token}", create=True)
+    assert session.unsend(session.send(token)), "mail that nobody took cannot be withdrawn"
+    assert not session.inbox(), "withdrawn mail is still there"
+    session.delete()
 
 
 def search(db, token, grace):
     db.search("re", limit=3)
 
 
-CHORES = [maintain, archive, check, fork_and_erase, search]
+CHORES = [maintain, archive, check, fork_and_erase, send_and_unsend, search]

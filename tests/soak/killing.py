@@ -9,7 +9,7 @@ import time
 
 from threadkeep.files.applying import Applier
 
-AIM = 0.35  # the share of a doomed process's writes that it tries to die in
+AIMS = (0.3, 0.1, 0.04)  # shares of its writes that a process tries to die in: a low one reaches deep into a long call
 JUST_AFTER = 0.2  # the share of those that it lets commit first
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -36,7 +36,7 @@ class Killer:
 
     def __init__(self, db, chance, aimed):
         self.is_doomed = False
-        self._chance, self._aimed = chance, aimed
+        self._chance, self._aimed, self._aim = chance, aimed, chance.choice(AIMS)
         self._timer, self._lock, self._usual_ns = _Timer(), threading.Lock(), 1_000_000
         store = db._engine.store
         commit, run, apply = store.commit, store.run, Applier.apply
@@ -52,7 +52,7 @@ class Killer:
     def _watch(self, place, write, *args, **kwargs):
         if not self._lock.acquire(blocking=False):  # the timer is another write's
             return write(*args, **kwargs)
-        is_target = self.is_doomed and (place or self._chance.random() < AIM)
+        is_target = self.is_doomed and (place or self._chance.random() < self._aim)
         is_spared = self._chance.random() < JUST_AFTER and not place
         start = time.monotonic_ns()
         try:

@@ -12,6 +12,8 @@ from contextlib import contextmanager
 from datetime import timedelta
 from multiprocessing.connection import wait
 
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+
 import threadkeep
 from tests.saver.support import DeltaState, PlainState, TranscriptState
 from tests.soak.backends import FORK, TOKEN
@@ -43,18 +45,19 @@ def subjects_of(parts, folder):
 
 
 class Round:
-    def __init__(self, backend, folder, seed, parts, plant=None):
+    def __init__(self, backend, folder, seed, parts, *, is_sealed, plant):
         self.backend, self._folder, self._plant = backend, folder, plant
         self._chance, self._subjects = random.Random(seed), subjects_of(parts, folder)
         self.has_upkeep = "upkeep" in parts
         # A backup needs the objects that an archived thread has left, so a round does one or the other.
         self.has_backups = self._chance.random() < 0.6
         self.grace = timedelta(days=self.has_backups)
+        self._serde = EncryptedSerializer.from_pycryptodome_aes(key=bytes(16)) if is_sealed else None
         self.journal, self.model = Journal(), Model()
         self._workers, self._lives = {}, itertools.count()
 
     def open(self, url):
-        return threadkeep.open(url, token=TOKEN if url.startswith("http") else None)
+        return threadkeep.open(url, serde=self._serde, token=TOKEN if url.startswith("http") else None)
 
     def backup(self, token):
         return self._folder / f"backup-{token}.db"

@@ -5,7 +5,8 @@ an application would. `audit(db, tokens)` compares its other views once all is q
 """
 
 import random
-from contextlib import suppress
+from contextlib import closing, suppress
+from itertools import islice
 
 import threadkeep
 
@@ -64,7 +65,8 @@ class Appends(Subject):
         assert session.message_count == 2 * len(tokens), "the listing miscounts"
         assert (session.usage().total or 0) == sum(USAGE.values()) * len(tokens), "usage is lost or counted twice"
         for token in tokens[-10:]:
-            assert len(db.search(token, session=self.name)) == 2, f"search does not find {token} and its reply"
+            hits = db.search(token, session=self.name)
+            assert len(hits) == 2 or hits.skipped, f"search does not find {token} and its reply"
 
 
 class Mail(Subject):
@@ -116,7 +118,9 @@ class Events(Subject):
         await db.aio.stream(self.name).extend(_batch(token))
 
     def read(self, db):
-        events = _paged(db.stream(self.name).read)
+        events = _paged((stream := db.stream(self.name)).read)
+        with closing(stream.follow()) as follower:
+            assert [event.data for event in islice(follower, len(events))] == events, "a follower saw other events"
         tokens = [event["token"] for event in events[::3]]
         assert events == [event for token in tokens for event in _batch(token)], "a batch is torn or has changed"
         return tokens

@@ -14,9 +14,10 @@ from tests.soak.chores import CHORES, Hindered
 from tests.soak.killing import Killer
 from tests.soak.model import digest
 
-LONGEST_LIFE = 12  # in steps, before it is doomed
+LIVES = [*range(6)] * 3 + [40]  # in steps before it is doomed; a long one has caches that go stale
 LOSSY_LIVES = 0.5
 TASKS = 3
+PAUSE_S = 0.02
 TRACE_CHARACTERS = 1800
 
 
@@ -30,7 +31,7 @@ class Worker:
         if self._round.backend.has_replies and chance.random() < LOSSY_LIVES:
             proxy = ExitStack().enter_context(Proxy(url))
         self._db = self._open(proxy.url if proxy else url)
-        killer, life = Killer(self._db, chance, aimed), chance.randrange(LONGEST_LIFE)
+        killer, life = Killer(self._db, chance, aimed), chance.choice(LIVES)
         steps = {self._add: 8, self._read: 4, self._race: 4}
         if self._round.has_upkeep:
             steps |= {self._chore: 2, self._back_up: 0.2 * self._round.has_backups}
@@ -48,7 +49,7 @@ class Worker:
         while True:
             with suppress(threadkeep.StorageError):
                 return self._round.open(url)
-            time.sleep(0.05)
+            time.sleep(PAUSE_S)
 
     @contextmanager
     def _call(self, kind, subject):
@@ -59,12 +60,13 @@ class Worker:
             yield token, result
         except threadkeep.Busy:
             self._journal.write("count", "calls that found a session busy")
+            time.sleep(PAUSE_S)
         except asyncio.CancelledError:
             self._journal.write("count", "cancelled tasks")
         except Exception as error:
             trace = "".join(traceback.format_exception(error, chain=False)).encode("ascii", "replace").decode()
             self._journal.write("failed", token, _may_be_the_disk(error), trace[-TRACE_CHARACTERS:])
-            time.sleep(0.02)
+            time.sleep(PAUSE_S)
         else:
             self._journal.write("done", token, result)
 
