@@ -8,6 +8,7 @@ from datetime import date, timedelta
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, overload
 
+from threadkeep.limits import ARCHIVE_LIMIT, GRACE
 from threadkeep.sessions import details, listing
 from threadkeep.sessions.aio import AsyncSession
 from threadkeep.sessions.exchange.json_values import Source
@@ -16,7 +17,6 @@ from threadkeep.sessions.search import Hit, Hits
 from threadkeep.sessions.usage import Usage, add_up
 from threadkeep.store.usage import Grouping
 from threadkeep.tokens import AsyncTokens
-from threadkeep.upkeep.policy import ARCHIVE_LIMIT, GRACE
 from threadkeep.upkeep.reports import CheckReport, Stats, UpkeepReport
 
 if TYPE_CHECKING:

@@ -1,4 +1,7 @@
-"""Scopes: the whole database, a user, a project."""
+"""Scopes: the whole database, a user, a project.
+
+A capability is imported by the method that needs it, so that a short command loads only what it uses.
+"""
 
 from __future__ import annotations
 
@@ -6,37 +9,35 @@ import os
 from collections.abc import Mapping
 from datetime import date, timedelta
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast, overload
 
-from threadkeep.aio import AsyncDatabase, AsyncScope
 from threadkeep.errors import Forbidden, InvalidInput
 from threadkeep.history import DEFAULT_CACHE_BYTES, History
 from threadkeep.history.serializers import codec_for, restricted
-from threadkeep.limits import DEFAULT_FILE_BYTES, DEFAULT_KEPT_TURNS, checked_name
+from threadkeep.limits import ARCHIVE_LIMIT, DEFAULT_FILE_BYTES, DEFAULT_KEPT_TURNS, GRACE, checked_name
 from threadkeep.sessions import details, listing
-from threadkeep.sessions.exchange.importing import import_sessions
-from threadkeep.sessions.exchange.json_values import Source
-from threadkeep.sessions.lease import Keeper
 from threadkeep.sessions.listing import Page
 from threadkeep.sessions.rows import open_row
-from threadkeep.sessions.search import Hits, find
 from threadkeep.sessions.session import Session
-from threadkeep.sessions.usage import Usage, add_up
-from threadkeep.store import Store, Tenant, chores, connect
+from threadkeep.store import Store, Tenant, connect
 from threadkeep.store.cold.tiered import TieredStore
 from threadkeep.store.usage import Grouping
-from threadkeep.streams import Stream, Streams
-from threadkeep.tokens import Tokens
-from threadkeep.upkeep.policy import ARCHIVE_LIMIT, GRACE, Policy, check_duration, require_duration
-from threadkeep.upkeep.reports import CheckReport, Stats, UpkeepReport
 from threadkeep.workers import Workers
 
 if TYPE_CHECKING:
     from langgraph.checkpoint.serde.base import SerializerProtocol
 
+    from threadkeep.aio import AsyncDatabase, AsyncScope
     from threadkeep.langgraph import ThreadkeepSaver
     from threadkeep.langgraph.meter import Meter
     from threadkeep.langgraph.middleware import InboxMiddleware
+    from threadkeep.sessions.exchange.json_values import Source
+    from threadkeep.sessions.lease import Keeper
+    from threadkeep.sessions.search import Hits
+    from threadkeep.sessions.usage import Usage
+    from threadkeep.streams import Stream, Streams
+    from threadkeep.tokens import Tokens
+    from threadkeep.upkeep.reports import CheckReport, Stats, UpkeepReport
 
 B = TypeVar("B")
 
@@ -50,13 +51,30 @@ class Engine:
         self.seal = self.codec.seal
         self.history = History(store, cache_bytes)
         self.workers = Workers()
-        self.keeper = Keeper(store)
-        self.streams = Streams(store, self.workers, self.seal)
+        self._parts: dict[str, Any] = {}  # made on first use; of two that threads race to make, one is kept
+
+    @property
+    def streams(self) -> Streams:
+        if "streams" not in self._parts:
+            from threadkeep.streams import Streams
+
+            self._parts.setdefault("streams", Streams(self.store, self.workers, self.seal))
+        return cast("Streams", self._parts["streams"])
+
+    @property
+    def keeper(self) -> Keeper:
+        if "keeper" not in self._parts:
+            from threadkeep.sessions.lease import Keeper
+
+            self._parts.setdefault("keeper", Keeper(self.store))
+        return cast("Keeper", self._parts["keeper"])
 
     def close(self) -> None:
-        self.streams.close()
+        if "streams" in self._parts:
+            self.streams.close()
         self.workers.close()
-        self.keeper.close()
+        if "keeper" in self._parts:
+            self.keeper.close()
         self.history.close()
         self.store.close()
 
@@ -70,6 +88,8 @@ class Scope:
     @property
     def aio(self) -> AsyncScope:
         """The same scope for async callers."""
+        from threadkeep.aio import AsyncScope
+
         return AsyncScope(self)
 
     def saver(
@@ -117,6 +137,8 @@ class Scope:
 
     def search(self, text: str, *, limit: int | None = 20, session: object = None) -> Hits[Session]:
         """The messages that hold every word of `text`, newest session first. `session` is the id of the only one."""
+        from threadkeep.sessions.search import find
+
         return find(self, text, limit, session)
 
     @overload
@@ -129,6 +151,8 @@ class Scope:
         self, by: Grouping | None = None, *, since: date | None = None, until: date | None = None
     ) -> Usage | dict[Any, Usage]:
         """The tokens that model calls have used, in all or by "session", "model" or "day"."""
+        from threadkeep.sessions.usage import add_up
+
         return add_up(self, None, by, since, until)
 
     def sessions(
@@ -142,6 +166,8 @@ class Scope:
 
         Importing the same again adds nothing, and returns the same sessions.
         """
+        from threadkeep.sessions.exchange.importing import import_sessions
+
         return import_sessions(self, source)
 
     @property
@@ -161,6 +187,7 @@ class Scope:
         A session stays if it is running or has mail waiting.
         """
         from threadkeep.upkeep import maintaining
+        from threadkeep.upkeep.policy import Policy, check_duration
 
         check_duration("older_than", older_than)
         return maintaining.prune(self, Policy(delete_sessions=older_than, keep_checkpoints=keep_checkpoints), dry_run)
@@ -193,16 +220,21 @@ class Database(Scope):
     @property
     def aio(self) -> AsyncDatabase:
         """The same database for async callers."""
+        from threadkeep.aio import AsyncDatabase
+
         return AsyncDatabase(self)
 
     @property
     def tokens(self) -> Tokens:
         """The tokens that a server in front of this database accepts."""
+        from threadkeep.tokens import Tokens
+
         return Tokens(self._engine, self._tenant)
 
     def archive(self, idle: timedelta, *, limit: int | None = ARCHIVE_LIMIT, dry_run: bool = False) -> UpkeepReport:
         """Moves up to `limit` sessions that have been idle for so long to the cold tier."""
         from threadkeep.upkeep import maintaining
+        from threadkeep.upkeep.policy import Policy, require_duration
 
         require_duration("idle", idle)
         return maintaining.archive(self, Policy(archive=idle, limit=limit), dry_run)
@@ -225,6 +257,7 @@ class Database(Scope):
         Objects that no session needs any more are kept for `grace`, since a backup may.
         """
         from threadkeep.upkeep import maintaining
+        from threadkeep.upkeep.policy import Policy
 
         policy = Policy(
             delete_sessions, prune_checkpoints, keep_checkpoints, expire_streams, close_streams, archive, grace
@@ -233,6 +266,8 @@ class Database(Scope):
 
     def adopt(self) -> str:
         """Makes this database, once moved or restored, the one that may change its cold tier. Returns where that is."""
+        from threadkeep.store.cold import chores
+
         return self._engine.store.run(self._tenant, chores.adopt_tier)
 
     def backup(self, dest: str | os.PathLike[str]) -> None:

@@ -1,5 +1,7 @@
 """The limits on what callers may store, and the checks that hold them."""
 
+from datetime import timedelta
+
 from threadkeep.errors import InvalidInput, TooLarge
 
 MAX_NAME_BYTES = 1024
@@ -26,6 +28,21 @@ MAX_FILE_BYTES = 1 << 30
 
 DEFAULT_KEPT_TURNS = 100
 """Of a session's turns that changed files, how many can be rewound."""
+
+COMPACT_AT = 0.85
+"""The share of a context's budget past which it is summarised."""
+
+LEASE_SECONDS = 30.0
+"""How long a run that has gone silent holds its session."""
+
+ARCHIVE_LIMIT = 10_000
+"""Sessions moved to the cold tier in one call."""
+
+DELETE_BATCH = 1000
+"""Objects that one request deletes from the cold tier, which is all that S3 allows."""
+
+GRACE = timedelta(days=7)
+"""How long the cold tier keeps an object that only a backup may need."""
 
 
 def check_request_size(size: int, limit: int) -> None:

@@ -4,6 +4,9 @@ A command is a click command named `command` in a module of its own, listed here
 `Context` with `@click.pass_obj`, prints through `output`, and raises to fail.
 """
 
+import atexit
+import gc
+
 from threadkeep.cli.frame import Program
 
 COMMANDS: dict[str, str] = {
@@ -32,5 +35,7 @@ COMMANDS: dict[str, str] = {
     "usage": "threadkeep.cli.usage",
 }
 """Each command's name and module. A module is imported only when its command is wanted."""
+
+atexit.register(gc.freeze)  # spares a short command the last collection, which is a tenth of its time
 
 main = Program(COMMANDS, help="Look into and look after the history of your agents.")

@@ -1,11 +1,12 @@
 """What the global options chose."""
 
+from __future__ import annotations
+
 from functools import cached_property
 
 import click
 
 import threadkeep
-from threadkeep.sessions.listing import resolve
 
 
 class Context:
@@ -37,6 +38,8 @@ class Context:
 
     def session(self, name: str) -> threadkeep.Session:
         """By its id, the start of only one id, or `last`."""
+        from threadkeep.sessions.listing import resolve
+
         return resolve(self.scope, name)
 
     def _open(self) -> threadkeep.Database:

@@ -74,16 +74,17 @@ def time(moment: datetime) -> str:
 
 
 def _draw(columns: Sequence[Column], records: Iterable[Mapping[str, Any]]) -> None:
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+    from rich.cells import cell_len  # rich's own tables would nearly double the time that `ls` takes
 
-    drawn = Table(box=None, pad_edge=False)
-    for column in columns:
-        drawn.add_column(column.key.replace("_", " "), justify="right" if column.right else "left", overflow="fold")
-    for record in records:
-        drawn.add_row(*(Text(_cell(record[column.key], column.show)) for column in columns))  # a str would be markup
-    Console().print(drawn)
+    rows = [[column.key.replace("_", " ") for column in columns]]
+    rows += [[_cell(record[column.key], column.show) for column in columns] for record in records]
+    widths = [max(map(cell_len, cells)) for cells in zip(*rows, strict=True)]
+    for number, row in enumerate(rows):
+        cells = []
+        for cell, column, width in zip(row, columns, widths, strict=True):
+            padding = " " * (width - cell_len(cell))
+            cells.append(padding + cell if column.right else cell + padding)
+        (_print if number else heading)("  ".join(cells).rstrip())
 
 
 def _cell(value: object, show: Callable[[Any], str]) -> str:

@@ -1,6 +1,5 @@
 """Encryption of whole blocks."""
 
-from dataclasses import dataclass
 from typing import Protocol
 
 import ormsgpack
@@ -15,11 +14,11 @@ class Cipher(Protocol):
     def decrypt(self, ciphername: str, ciphertext: bytes) -> bytes: ...
 
 
-@dataclass(frozen=True, eq=False)
 class Seal:
     """Passes blocks through a cipher, if there is one. Blocks that were stored in the clear still open."""
 
-    cipher: Cipher | None
+    def __init__(self, cipher: Cipher | None) -> None:
+        self.cipher = cipher
 
     def close(self, block: bytes) -> bytes:
         if self.cipher is None:

@@ -5,7 +5,6 @@ from collections.abc import Collection
 from typing import Any
 
 from threadkeep.history.codec import NO_CLASSES, Classes, Codec, Serializer
-from threadkeep.history.custom_codec import CustomCodec
 from threadkeep.history.seal import NO_SEAL, Seal
 
 # By name, so that no framework is imported. Subclasses may do anything, and so count as custom.
@@ -58,4 +57,6 @@ def codec_for(serializer: Serializer | None, classes: Classes = NO_CLASSES) -> C
     inner, seal = unwrap(serializer)
     if inner is None or _is(inner, _DEFAULT):
         return Codec(inner, classes, seal)
+    from threadkeep.history.custom_codec import CustomCodec
+
     return CustomCodec(inner, classes, seal)

@@ -11,6 +11,7 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from threadkeep.errors import InvalidInput, WrongFormat
 from threadkeep.limits import checked_name
+from threadkeep.store.cold import chores  # noqa: F401 - registers its operations
 from threadkeep.store.sql import COLUMN_TYPES, OPERATIONS, PROCEDURES, Call, Operation
 
 Check = Callable[[Any], Any]

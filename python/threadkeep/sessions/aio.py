@@ -6,12 +6,11 @@ from collections.abc import AsyncGenerator, Collection
 from datetime import date, datetime
 from typing import TYPE_CHECKING, Any, overload
 
-from threadkeep.limits import DEFAULT_FILE_BYTES, DEFAULT_KEPT_TURNS
+from threadkeep.limits import COMPACT_AT, DEFAULT_FILE_BYTES, DEFAULT_KEPT_TURNS, LEASE_SECONDS
 from threadkeep.sessions.appending import Append, append_to_graph
-from threadkeep.sessions.context import COMPACT_AT, Request, Summarize
+from threadkeep.sessions.context import Request, Summarize
 from threadkeep.sessions.inbox import Inbox
 from threadkeep.sessions.incoming import plain_messages
-from threadkeep.sessions.lease import LEASE_SECONDS
 from threadkeep.sessions.rows import Status
 from threadkeep.sessions.run import AsyncRun
 from threadkeep.sessions.session import Session

@@ -18,7 +18,6 @@ from threadkeep.sessions.view import Tally, View, Window
 if TYPE_CHECKING:
     from threadkeep.sessions.session import Session
 
-COMPACT_AT = 0.85
 UNBOUNDED = 1 << 60
 
 Summarize = Callable[[list[Sent]], Any]

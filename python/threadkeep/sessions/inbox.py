@@ -18,8 +18,7 @@ from threadkeep.history.readable import read_message
 from threadkeep.limits import MAX_MAIL_BYTES, checked_name
 from threadkeep.sessions.incoming import plain_message
 from threadkeep.sessions.lease import new_token, stopped
-from threadkeep.sessions.reading import moment
-from threadkeep.sessions.rows import new_id, no_such_session
+from threadkeep.sessions.rows import moment, new_id, no_such_session
 from threadkeep.store import Call, Tenant, Write, inbox, leases
 from threadkeep.store.sql import now_us
 

@@ -8,10 +8,6 @@ from typing import TYPE_CHECKING, Any
 from threadkeep.errors import Damaged, InvalidInput, NotFound, Sealed
 from threadkeep.history import Draft, Thread
 from threadkeep.history.codec import INERT
-from threadkeep.history.readable import UNREADABLE
-from threadkeep.history.titles import automatic_title
-from threadkeep.history.transcript import Transcript, head_lists, key_of_id, opening
-from threadkeep.sessions import annotations as message_meta
 from threadkeep.sessions import details
 from threadkeep.sessions.details import Meta
 from threadkeep.store import sessions
@@ -27,11 +23,16 @@ def read(session: Session) -> tuple[str | None, Meta]:
         chosen = details.unpack_from(session._engine, row.details, row.origin)
         title = chosen.get("title") or (_sealed_title(session) if row.sealed else row.automatic_title)
     except (Sealed, Damaged):  # one such session must not spoil a list
+        from threadkeep.history.readable import UNREADABLE
+
         return UNREADABLE, {}
     return title or None, chosen.get("meta", {})
 
 
 def _sealed_title(session: Session) -> str:
+    from threadkeep.history.titles import automatic_title
+    from threadkeep.history.transcript import head_lists, opening
+
     def look(thread: Thread) -> list[Any]:
         found = opening(thread, thread.numbers(head_lists(thread).transcript))
         return thread.decode_items(found.message).rebuild(INERT)
@@ -60,6 +61,9 @@ def update(session: Session, title: str | None, meta: Mapping[str, Any] | None) 
 
 
 def annotate(session: Session, message_id: str, meta: Mapping[str, Any]) -> None:
+    from threadkeep.history.transcript import Transcript, head_lists, key_of_id
+    from threadkeep.sessions import annotations as message_meta
+
     key, packed = key_of_id(message_id), details.pack(session._engine.codec, details.checked(meta))
 
     def change(draft: Draft) -> None:

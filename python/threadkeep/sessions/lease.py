@@ -16,6 +16,7 @@ from threadkeep.errors import Busy, InvalidInput, Stopped, StorageError, Threadk
 from threadkeep.forks import ForkAware
 from threadkeep.history import Draft, pauses
 from threadkeep.history.entries import key_of
+from threadkeep.limits import LEASE_SECONDS
 from threadkeep.sessions import head
 from threadkeep.sessions.calls import open_calls
 from threadkeep.store import EVERYONE, Store, leases
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from threadkeep.openai_agents.mail import MailQueue
     from threadkeep.sessions.session import Session
 
-LEASE_SECONDS = 30.0
 LONGEST_LEASE_SECONDS = 86_400
 POLL_S = 0.05
 RENEWALS_PER_LEASE = 3

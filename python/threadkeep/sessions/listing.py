@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 
 from threadkeep.errors import InvalidInput, NotFound
 from threadkeep.limits import checked_count, checked_name
-from threadkeep.sessions.aio import AsyncSession
 from threadkeep.sessions.rows import SessionRow, checked_id, no_such_session
 from threadkeep.sessions.session import Session
 from threadkeep.store import sessions
@@ -18,6 +17,7 @@ if TYPE_CHECKING:
     from collections.abc import Awaitable
 
     from threadkeep.database import Scope
+    from threadkeep.sessions.aio import AsyncSession
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -49,6 +49,8 @@ def page(scope: Scope, limit: int, cursor: str | None, offset: int, exclude_pref
 
 
 def for_async(scope: Scope, found: Page[Session, int]) -> Page[AsyncSession, Awaitable[int]]:
+    from threadkeep.sessions.aio import AsyncSession
+
     return Page(map(AsyncSession, found), found.cursor, partial(scope._engine.workers.run, found._total))
 
 

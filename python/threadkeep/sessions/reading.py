@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -15,9 +15,9 @@ from threadkeep.history.messages import Kind
 from threadkeep.history.readable import ToolCall, read_message
 from threadkeep.history.transcript import Card, head_lists, message_id, read_cards
 from threadkeep.sessions import annotations as message_meta
+from threadkeep.sessions.rows import moment
 
 _CURSOR = re.compile("[0-9]{1,12}-[0-9a-f]{1,16}")
-_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class Message(NamedTuple):
@@ -45,10 +45,6 @@ class Messages(list[Message]):
     def __init__(self, messages: Iterable[Message] = (), cursor: str = "", reset: bool = False) -> None:
         super().__init__(messages)
         self.cursor, self.reset = cursor, reset
-
-
-def moment(time_us: int) -> datetime:
-    return _EPOCH + timedelta(microseconds=time_us)
 
 
 class Excerpt(NamedTuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from threadkeep.errors import InvalidInput, NotFound
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from threadkeep.database import Scope
 
 Status = Literal["idle", "running", "paused", "interrupted"]
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class SessionRow(NamedTuple):
@@ -28,6 +31,10 @@ class SessionRow(NamedTuple):
     details: bytes | None
     origin: str
     status: Status
+
+
+def moment(time_us: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=time_us)
 
 
 def no_such_session(id: str) -> NotFound:

@@ -1,4 +1,4 @@
-"""`Session`: one conversation. Its methods only delegate."""
+"""`Session`: one conversation. Its methods only delegate, each to a module that it imports when first called."""
 
 from __future__ import annotations
 
@@ -9,37 +9,34 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from threadkeep._core import fresh
 from threadkeep.errors import InvalidInput, Refused, Sealed
-from threadkeep.files.results import Diff, Plan
 from threadkeep.history import Draft, Thread
 from threadkeep.history.codec import Codec
-from threadkeep.history.readable import Load
 from threadkeep.history.serializers import restricted
-from threadkeep.limits import DEFAULT_FILE_BYTES, DEFAULT_KEPT_TURNS, checked_count
-from threadkeep.sessions import forgetting, forking, labels, reading, subagents
-from threadkeep.sessions.appending import Append, append_to_graph
-from threadkeep.sessions.context import COMPACT_AT, Request, Summarize
-from threadkeep.sessions.exchange import exporting
-from threadkeep.sessions.exchange.exporting import Format, Target
-from threadkeep.sessions.inbox import Inbox, Mail
-from threadkeep.sessions.incoming import plain_messages
-from threadkeep.sessions.lease import LEASE_SECONDS, Lease, stop
-from threadkeep.sessions.reading import Messages
-from threadkeep.sessions.rows import SessionRow, Status, find_row, no_such_session
-from threadkeep.sessions.run import Run
-from threadkeep.sessions.turns import Turn, TurnLike
-from threadkeep.sessions.units import Counter
-from threadkeep.sessions.usage import Usage, add_up, record_usage
+from threadkeep.limits import COMPACT_AT, DEFAULT_FILE_BYTES, DEFAULT_KEPT_TURNS, LEASE_SECONDS, checked_count
+from threadkeep.sessions import labels
+from threadkeep.sessions.rows import SessionRow, Status, find_row, moment, no_such_session
 from threadkeep.store.sessions import GONE, require_session
 from threadkeep.store.usage import Grouping
-from threadkeep.streams import Event, EventPage, Stream
 
 if TYPE_CHECKING:
     from agents import SessionSettings
 
     from threadkeep.database import Scope
+    from threadkeep.files.results import Diff, Plan
     from threadkeep.files.tracking import Pathlike, Tracking
+    from threadkeep.history.readable import Load
     from threadkeep.openai_agents.session import AgentsSession
     from threadkeep.sessions.aio import AsyncSession
+    from threadkeep.sessions.context import Summarize
+    from threadkeep.sessions.exchange.exporting import Format, Target
+    from threadkeep.sessions.inbox import Mail
+    from threadkeep.sessions.lease import Lease
+    from threadkeep.sessions.reading import Messages
+    from threadkeep.sessions.run import Run
+    from threadkeep.sessions.turns import Turn, TurnLike
+    from threadkeep.sessions.units import Counter
+    from threadkeep.sessions.usage import Usage
+    from threadkeep.streams import Event, EventPage, Stream
 
 R = TypeVar("R")
 
@@ -82,12 +79,12 @@ class Session:
 
     @property
     def created_at(self) -> datetime:
-        return reading.moment(self._row.created_us)
+        return moment(self._row.created_us)
 
     @property
     def updated_at(self) -> datetime:
         """When the transcript last changed."""
-        return reading.moment(self._row.updated_us)
+        return moment(self._row.updated_us)
 
     @property
     def message_count(self) -> int:
@@ -118,6 +115,9 @@ class Session:
 
         `last` keeps only so many of the newest. With `call`, it is what a subagent said during that tool call.
         """
+        from threadkeep.sessions import reading, subagents
+        from threadkeep.sessions.reading import Messages
+
         for name, count in (("last", last), ("before", before)):
             checked_count(name, 0 if count is None else count)
         if call is not None:
@@ -175,18 +175,26 @@ class Session:
         Past `compact_at` of that, or if forced, `summarize(messages)` is asked for the text that stands for
         the older ones from then on. Without it they are only left out. `count_tokens` counts one message.
         """
+        from threadkeep.sessions.context import Request
+
         return Request(self, max_tokens, summarize, compact_at, force, summary_tokens, count_tokens).answer()
 
     def fork(self, turn: TurnLike | None = None, *, id: object = None) -> Session:
         """A new session with this one's conversation, whole or as it was before `turn`."""
+        from threadkeep.sessions import forking
+
         return forking.fork(self, turn, id)
 
     def forget(self, message_id: str) -> None:
         """Erases a message's content, with its earlier versions and its copies. Its place in the transcript stays."""
+        from threadkeep.sessions import forgetting
+
         forgetting.forget(self, message_id)
 
     def export(self, file: Target | None = None, *, format: Format | None = None) -> str:
         """The session as JSON Lines that `import_` takes, or as Markdown. It is written to `file` too, if given."""
+        from threadkeep.sessions.exchange import exporting
+
         return exporting.export(self, file, format)
 
     def delete(self) -> None:
@@ -206,6 +214,9 @@ class Session:
         `note` reaches the model but not readers, and `thinking` readers but not the model.
         `keep_kwargs` names the only `additional_kwargs` to store.
         """
+        from threadkeep.sessions.appending import Append, append_to_graph
+        from threadkeep.sessions.incoming import plain_messages
+
         append = Append(
             self, plain_messages(messages, note=note, thinking=thinking, keep_kwargs=keep_kwargs), usage=usage
         )
@@ -222,14 +233,20 @@ class Session:
         self, by: Grouping | None = None, *, since: date | None = None, until: date | None = None
     ) -> Usage | dict[Any, Usage]:
         """The tokens that its model calls have used, in all or by "model" or "day"."""
+        from threadkeep.sessions.usage import add_up
+
         return add_up(self._scope, self.id, by, since, until)
 
     def record_usage(self, usage: object, *, id: object = None, model: str | None = None) -> None:
         """Counts a call that leaves no message, such as a summary's. The same `id` never counts twice."""
+        from threadkeep.sessions.usage import record_usage
+
         record_usage(self, usage, id, model)
 
     def send(self, message: Any, *, id: object = None) -> str:
         """Puts text or a message in the inbox, durably, and returns its id. An id that was sent before adds nothing."""
+        from threadkeep.sessions.inbox import Inbox
+
         inbox = Inbox.of(self)
         name, posting = inbox.letter(message, id)
         inbox.post([posting])
@@ -237,18 +254,26 @@ class Session:
 
     def unsend(self, id: object) -> bool:
         """Takes mail back. False if it is too late, or there is no such mail."""
+        from threadkeep.sessions.inbox import Inbox
+
         return Inbox.of(self).withdraw(id)
 
     def inbox(self) -> list[Mail]:
         """The mail that is not in the transcript yet, oldest first."""
+        from threadkeep.sessions.inbox import Inbox
+
         return list(Inbox.of(self).read().values())
 
     def run(self, *, resume: bool = False, lease_seconds: float = LEASE_SECONDS) -> Run:
         """Holds the session for a `with` block. That raises `Busy` if it is held, or is paused and not to `resume`."""
+        from threadkeep.sessions.run import Run
+
         return Run(self, resume=resume, lease_seconds=lease_seconds)
 
     def stop(self) -> bool:
         """Has the run, in whichever process, raise `Stopped` at its next emit or hook. False if there is none."""
+        from threadkeep.sessions.lease import stop
+
         return stop(self)
 
     def events(self, after: int | str | None = None, *, last: int | None = None, limit: int | None = None) -> EventPage:

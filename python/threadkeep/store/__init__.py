@@ -5,15 +5,13 @@ is written once; a driver holds what differs between databases.
 """
 
 import os
-from pathlib import Path
 
 from threadkeep.errors import InvalidInput, StorageError
 from threadkeep.store.base import Store, Write
-from threadkeep.store.cold import chores
 from threadkeep.store.cold.tiered import TieredStore
 from threadkeep.store.sql import EVERYONE, Call, Tenant
 
-__all__ = ["EVERYONE", "Call", "Store", "Tenant", "Write", "chores", "connect", "sqlite_path"]
+__all__ = ["EVERYONE", "Call", "Store", "Tenant", "Write", "connect", "sqlite_path"]
 
 
 def connect(url: str | os.PathLike[str] | None, token: str | None = None) -> Store:
@@ -57,6 +55,8 @@ def _connect_postgres(url: str) -> Store:
 
 
 def _default_file() -> str:
+    from pathlib import Path
+
     import platformdirs
 
     folder = Path(platformdirs.user_data_dir("threadkeep", appauthor=False))

@@ -3,7 +3,6 @@
 Each may be sent again and again, and never overwrites what was written at the destination since.
 """
 
-import hashlib
 from collections.abc import Callable
 
 import ormsgpack
@@ -40,11 +39,15 @@ date_thread = Procedure(
 
 
 def _hash(value: object) -> bytes:
+    import hashlib
+
     return hashlib.sha256(ormsgpack.packb(value)).digest()
 
 
 def _digest(dump: Dump) -> bytes:
     """It leaves out the origin, which a server stamps on whatever it receives."""
+    import hashlib
+
     hashed = hashlib.sha256()
     for table, rows in sorted(dump.items()):
         for row in rows:

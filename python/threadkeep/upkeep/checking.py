@@ -11,8 +11,9 @@ from threadkeep.errors import Damaged, NotFound, Sealed
 from threadkeep.files.upkeep import check_contents
 from threadkeep.history import History, Thread
 from threadkeep.history.transcript import head_lists, read_cards
-from threadkeep.store import chores, threads
+from threadkeep.store import threads
 from threadkeep.store import upkeep as stored
+from threadkeep.store.cold import chores
 from threadkeep.streams.upkeep import check_streams
 from threadkeep.upkeep.reports import CheckReport, Problem
 

@@ -13,8 +13,9 @@ from threadkeep.files.upkeep import free_contents
 from threadkeep.history import Draft, pruning
 from threadkeep.history.history import fold
 from threadkeep.sessions.search.indexing import catch_up
-from threadkeep.store import EVERYONE, chores, threads
+from threadkeep.store import EVERYONE, threads
 from threadkeep.store import upkeep as stored
+from threadkeep.store.cold import chores
 from threadkeep.store.cold.tier import PREFIXES
 from threadkeep.store.sql import now_us
 from threadkeep.streams.upkeep import maintain_streams

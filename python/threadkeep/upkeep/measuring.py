@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from threadkeep.store import chores
 from threadkeep.store import upkeep as stored
+from threadkeep.store.cold import chores
 from threadkeep.store.cold.records import LOOSE
 from threadkeep.upkeep.reports import Part, Stats
 

@@ -4,7 +4,8 @@ import math
 import time
 from collections.abc import Iterator
 
-from threadkeep.store import EVERYONE, Store, chores
+from threadkeep.store import EVERYONE, Store
+from threadkeep.store.cold import chores
 
 Task = Iterator[None]
 """Work that yields after each short step, and can be dropped there."""

@@ -4,9 +4,7 @@ from dataclasses import dataclass, fields
 from datetime import timedelta
 
 from threadkeep.errors import InvalidInput
-
-GRACE = timedelta(days=7)
-ARCHIVE_LIMIT = 10_000
+from threadkeep.limits import GRACE
 
 
 @dataclass(frozen=True)

@@ -17,12 +17,12 @@ from typing import TYPE_CHECKING, Any, Literal, TextIO
 from threadkeep._core import Opaque
 from threadkeep.errors import InvalidInput
 from threadkeep.sessions import details
-from threadkeep.sessions.reading import Message
 from threadkeep.sessions.rows import no_such_session
 from threadkeep.store import threads
 from threadkeep.store.sql import FORMAT_VERSION
 
 if TYPE_CHECKING:
+    from threadkeep.sessions.reading import Message
     from threadkeep.sessions.session import Session
 
 Format = Literal["jsonl", "markdown"]

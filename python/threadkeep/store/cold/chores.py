@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from threadkeep import _core
 from threadkeep.errors import Damaged, ThreadkeepError
+from threadkeep.limits import DELETE_BATCH
 from threadkeep.store.cold import records, tier
-from threadkeep.store.cold.objects import DELETE_BATCH
 from threadkeep.store.cold.records import Upload
 from threadkeep.store.cold.tier import Tier
 from threadkeep.store.cold.tiered import TieredStore, chore

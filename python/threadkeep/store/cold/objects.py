@@ -8,7 +8,6 @@ from pathlib import Path
 
 from threadkeep.errors import InvalidInput, StorageError
 
-DELETE_BATCH = 1000
 """The most that S3 takes in one request."""
 
 

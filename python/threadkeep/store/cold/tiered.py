@@ -1,22 +1,26 @@
 """A local store whose archived threads read and write like any other."""
 
+from __future__ import annotations
+
 import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Concatenate, cast
+from typing import TYPE_CHECKING, Any, Concatenate, cast
 
 from threadkeep.errors import Conflict, Damaged, Forbidden, InvalidInput, Refused, ThreadkeepError
 from threadkeep.forks import ForkAware
+from threadkeep.limits import DELETE_BATCH
 from threadkeep.store.base import Write
 from threadkeep.store.cold import records
-from threadkeep.store.cold.objects import DELETE_BATCH, Folder, canonical, objects_at
-from threadkeep.store.cold.tier import Blocks, Tier
 from threadkeep.store.local import Driver, LocalStore
 from threadkeep.store.sql import EVERYONE, OPERATIONS, Operation, P, R, Tenant, Transaction
 from threadkeep.store.threads import STALE, Archived
+
+if TYPE_CHECKING:
+    from threadkeep.store.cold.tier import Blocks, Tier
 
 CACHE_BYTES = 32 << 20
 
@@ -25,10 +29,10 @@ class Chore(Operation[P, R]):
     """Work on the whole database that takes several transactions. A server does it for its clients."""
 
 
-def chore(*, writes: bool) -> Callable[[Callable[Concatenate["TieredStore", P], R]], Operation[P, R]]:
+def chore(*, writes: bool) -> Callable[[Callable[Concatenate[TieredStore, P], R]], Operation[P, R]]:
     """Registers a function of the store as an operation. Like any other, it must be safe to run again."""
 
-    def register(body: Callable[Concatenate["TieredStore", P], R]) -> Operation[P, R]:
+    def register(body: Callable[Concatenate[TieredStore, P], R]) -> Operation[P, R]:
         made: Chore[P, R] = Chore(body.__name__, cast(Any, body), writes, single=False, admin=True, erases=False)
         OPERATIONS[made.name] = made
         return made
@@ -133,6 +137,8 @@ class TieredStore(LocalStore, ForkAware):
 
     def tier(self) -> Tier:
         """As it is now, since another process may have set or moved it."""
+        from threadkeep.store.cold.tier import Tier
+
         settings, tier = self.run(EVERYONE, records.read_tier), self._tier
         if not settings.location:
             raise InvalidInput("this database has no cold tier: open it once with cold=, or use `maintain --cold`")
@@ -167,6 +173,9 @@ class TieredStore(LocalStore, ForkAware):
 
     def place_tier(self, given: str | os.PathLike[str]) -> None:
         """Remembers where the tier is. It can move only to where its objects are."""
+        from threadkeep.store.cold.objects import Folder, canonical, objects_at
+        from threadkeep.store.cold.tier import Tier
+
         location = canonical(given)
         while (settings := self.run(EVERYONE, records.read_tier)).location != location:
             if sample := self.run(EVERYONE, records.sample_objects):

@@ -59,17 +59,21 @@ def create_tables() -> Iterator[str]:
             yield f"CREATE INDEX {table.name}_{number} ON {table.name} {index}"
 
 
-def create_procedures() -> str:
+def create_calls_view() -> str:
     """SQLite has no procedures, so each is a trigger on one view, and a call is a row inserted into it.
 
     They are temporary: they belong to the connection, and the file's format does not depend on them.
     """
-    return _view("calls", _width(), PROCEDURES.values())
+    return _view("calls", _width())
+
+
+def create_procedure(name: str) -> str:
+    return _trigger("calls", PROCEDURES[name])
 
 
 def create_own_view(name: str) -> str:
     """Every trigger on a view costs each statement time, so a procedure that is called alone gets its own."""
-    return _view(f"only_{name}", 1 + len(PROCEDURES[name].parameters), [PROCEDURES[name]])
+    return _view(f"only_{name}", 1 + len(PROCEDURES[name].parameters)) + _trigger(f"only_{name}", PROCEDURES[name])
 
 
 @cache
@@ -77,9 +81,9 @@ def own_view_statement(name: str) -> str:
     return f"INSERT INTO only_{name} VALUES ({_marks(1 + len(PROCEDURES[name].parameters))})"
 
 
-def _view(view: str, width: int, procedures: Iterable[Procedure]) -> str:
+def _view(view: str, width: int) -> str:
     columns = ", ".join(f"NULL AS a{position}" for position in range(width))
-    return f"CREATE TEMP VIEW {view} AS SELECT {columns};" + "".join(_trigger(view, one) for one in procedures)
+    return f"CREATE TEMP VIEW {view} AS SELECT {columns};"
 
 
 def call_statement(calls: Sequence[Call]) -> tuple[str, list[Any]]:

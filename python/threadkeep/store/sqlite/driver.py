@@ -16,8 +16,9 @@ from threadkeep.store.sqlite.dialect import (
     CALLS_PER_STATEMENT,
     SqliteTransaction,
     call_statement,
+    create_calls_view,
     create_own_view,
-    create_procedures,
+    create_procedure,
     own_view_statement,
 )
 
@@ -35,12 +36,14 @@ class _Slot:
         self.path = path
         self.lock = threading.Lock()
         self.connection: sqlite3.Connection | None = None
-        self.has_procedures = False
+        self.has_calls_view = False
+        self.procedures: set[str] = set()  # each is made when it is first called
         self.own_views: set[str] = set()
 
     def open(self) -> sqlite3.Connection:
         if self.connection is None:
-            self.connection, self.has_procedures = file.connect(self.path), False
+            self.connection, self.has_calls_view = file.connect(self.path), False
+            self.procedures.clear()
             self.own_views.clear()
         return self.connection
 
@@ -93,15 +96,19 @@ class SqliteDriver(Driver, ForkAware):
 
     def call(self, calls: Sequence[Call]) -> None:
         def run(connection: sqlite3.Connection) -> None:
-            if not self._writer.has_procedures:
-                connection.executescript(f"PRAGMA journal_size_limit = {wal.SIZE_LIMIT_BYTES};{create_procedures()}")
-                self._writer.has_procedures = True
+            if not self._writer.has_calls_view:
+                connection.executescript(f"PRAGMA journal_size_limit = {wal.SIZE_LIMIT_BYTES};{create_calls_view()}")
+                self._writer.has_calls_view = True
             if len(calls) == 1:
                 if (name := calls[0][0]) not in self._writer.own_views:
                     connection.executescript(create_own_view(name))
                     self._writer.own_views.add(name)
                 connection.execute(own_view_statement(name), calls[0])
                 return
+            for call in calls:
+                if call[0] not in self._writer.procedures:
+                    connection.execute(create_procedure(call[0]))
+                    self._writer.procedures.add(call[0])
             if len(calls) <= CALLS_PER_STATEMENT:
                 connection.execute(*call_statement(calls))
                 return
