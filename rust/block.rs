@@ -11,9 +11,8 @@ use pyo3::types::PyBytes;
 use zstd::bulk::{Compressor, Decompressor};
 
 use crate::error::{Damage, Decoded, InvalidInput};
+use crate::limits::MAX_VALUE_BYTES;
 
-/// Both databases refuse a row of 1 GB.
-pub const MAX_PAYLOAD_BYTES: usize = 900 << 20;
 const KEY_BYTES: usize = 16;
 const RAW: u8 = 0;
 const ZSTD: u8 = 1;
@@ -82,7 +81,7 @@ pub fn unpack_all(blocks: &[impl AsRef<[u8]> + Sync]) -> Decoded<Vec<Vec<u8>>> {
 pub fn decompress(frame: &[u8]) -> Option<Vec<u8>> {
     let size = usize::try_from(zstd::zstd_safe::get_frame_content_size(frame).ok()??).ok()?;
     // A zstd block of four bytes holds 128 KiB at most, so a greater claim is a lie.
-    if size > MAX_PAYLOAD_BYTES.min(frame.len().saturating_mul(32 << 10)) {
+    if size > MAX_VALUE_BYTES.min(frame.len().saturating_mul(32 << 10)) {
         return None;
     }
     let mut payload = Vec::new();
@@ -96,13 +95,27 @@ pub fn detach_if_large<T: Send>(py: Python<'_>, bytes: usize, work: impl FnOnce(
     if bytes < DETACH_BYTES { work() } else { py.detach(work) }
 }
 
+#[inline]
+pub fn check_size(bytes: usize) -> PyResult<()> {
+    if bytes > MAX_VALUE_BYTES {
+        return Err(InvalidInput::new_err(format!("a value of {bytes} bytes is past the limit of {MAX_VALUE_BYTES}")));
+    }
+    Ok(())
+}
+
+/// How long a block says that its payload is. Unpacking it takes no more than that.
+#[pyfunction]
+pub fn payload_size(block: &[u8]) -> u64 {
+    match block.get(KEY_BYTES..) {
+        Some([ZSTD, frame @ ..]) => zstd::zstd_safe::get_frame_content_size(frame).ok().flatten().unwrap_or(0),
+        _ => block.len() as u64,
+    }
+}
+
 #[pyfunction]
 #[pyo3(signature = (payload, *, compress = true))]
 pub fn pack_block<'py>(py: Python<'py>, payload: &[u8], compress: bool) -> PyResult<Bound<'py, PyBytes>> {
-    if payload.len() > MAX_PAYLOAD_BYTES {
-        let size = payload.len();
-        return Err(InvalidInput::new_err(format!("a value of {size} bytes is past the limit of {MAX_PAYLOAD_BYTES}")));
-    }
+    check_size(payload.len())?;
     Ok(PyBytes::new(py, &detach_if_large(py, payload.len(), || pack(payload, compress))))
 }
 

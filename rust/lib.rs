@@ -5,6 +5,7 @@ use pyo3::prelude::*;
 mod block;
 mod error;
 mod items;
+mod limits;
 mod mirror;
 mod msgpack;
 mod search;
@@ -19,11 +20,13 @@ mod wire;
 #[pymodule(gil_used = true)]
 mod _core {
     #[pymodule_export]
-    use crate::block::{block_key, is_sealed, name_key, pack_block, sealed_block, unpack_block};
+    use crate::block::{block_key, is_sealed, name_key, pack_block, payload_size, sealed_block, unpack_block};
+    #[pymodule_export]
+    use crate::limits::native_limits;
     #[pymodule_export]
     use crate::mirror::{Dialect, Each, Mirror, Missing, Numbers, Opaque, Snapshot, fresh, refreshed};
     #[pymodule_export]
-    use crate::msgpack::count_values;
+    use crate::msgpack::{count_values, packed_weight};
     #[pymodule_export]
     use crate::search::{Query, build_volume, match_terms, merge_volumes, terms_of, without_spans};
     #[pymodule_export]

@@ -3,6 +3,7 @@
 use pyo3::prelude::*;
 
 use crate::error::{Damage, Decoded};
+use crate::limits::{MAX_PACKED_DEPTH, OBJECT_BYTES};
 use crate::wire::Reader;
 
 fn length(reader: &mut Reader, width: usize) -> Decoded<usize> {
@@ -52,6 +53,51 @@ fn count(data: &[u8], limit: usize) -> Decoded<usize> {
 #[pyfunction]
 pub fn count_values(data: &[u8], limit: usize) -> PyResult<usize> {
     Ok(count(data, limit)?)
+}
+
+/// About the memory that decoding takes, if each extension holds MessagePack too, as LangGraph's do.
+///
+/// Decoders recurse, and bound their depth within one extension only. This bounds it across them all.
+pub fn weigh(data: &[u8]) -> Decoded<u64> {
+    let (mut reader, mut weight) = (Reader(data), OBJECT_BYTES + data.len() as u64);
+    // For each open container: how many values it still promises and, for an extension, what follows it.
+    let mut open: Vec<(usize, Option<Reader>)> = vec![(1, None)];
+    while let Some((left, after)) = open.last_mut() {
+        if *left == 0 {
+            reader = after.take().unwrap_or(reader);
+            open.pop();
+            continue;
+        }
+        *left -= 1;
+        let start = reader.0;
+        let Ok(children) = step(&mut reader) else {
+            // A decoder stops here too, but may go on after the extension that it is in.
+            while open.pop_if(|(_, after)| after.is_none()).is_some() {}
+            continue;
+        };
+        weight += OBJECT_BYTES * children as u64;
+        let head = match start[0] {
+            tag @ 0xc7..=0xc9 => Some(2 + (1 << (tag - 0xc7))),
+            0xd4..=0xd8 => Some(2),
+            _ => None,
+        };
+        if let Some(head) = head {
+            let inner = &start[head..start.len() - reader.0.len()];
+            weight += OBJECT_BYTES + inner.len() as u64; // a decoder is handed a copy
+            open.push((1, Some(std::mem::replace(&mut reader, Reader(inner)))));
+        } else if children > 0 {
+            open.push((children, None));
+        }
+        if open.len() > 1 + MAX_PACKED_DEPTH as usize {
+            return Err(Damage("a value is nested too deeply"));
+        }
+    }
+    Ok(weight)
+}
+
+#[pyfunction]
+pub fn packed_weight(data: &[u8]) -> PyResult<u64> {
+    Ok(weigh(data)?)
 }
 
 #[cfg(test)]

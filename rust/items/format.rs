@@ -1,19 +1,22 @@
 //! The encoding of values: a flat series of atoms, each container before its contents.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use fastcdc::v2020::FastCDC;
-use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::runs::Runs;
+use super::runs::{Runs, each_run};
 use super::shelf::Shelf;
-use super::{Absent, Lane, Number, Unread, put_number, read_number};
-use crate::block::MAX_PAYLOAD_BYTES;
+use super::{Lane, Number, Reading, Unread, put_number, read_number};
 use crate::error::{Damage, Decoded};
+use crate::limits::MAX_VALUE_BYTES;
 use crate::wire::{Reader, put_bytes, put_signed, put_varint};
 
 /// Longer strings are stored in chunks cut by content, so that a changed copy shares the rest.
 const CHUNKED_FROM_BYTES: usize = 16 << 10;
+/// About what a reader of a transcript spends on each entry.
+const LISTED_BYTES: u64 = 512;
+const UNKNOWN_TYPE: Damage = Damage("a value has an unknown type");
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Atom<'a> {
@@ -76,34 +79,28 @@ impl<'a> Atom<'a> {
         }
     }
 
-    /// Reads one atom, telling `visit` of each item that holds a part of its own bytes.
     #[inline(always)]
-    pub fn read(
-        reader: &mut Reader<'a>,
-        shelf: &Shelf,
-        absent: &mut Absent,
-        visit: &mut dyn FnMut(Number),
-    ) -> Decoded<Self> {
+    pub fn read(reader: &mut Reader<'a>, shelf: &Shelf, reading: &mut Reading) -> Decoded<Self> {
         Ok(match reader.byte()? {
             0 => Atom::None,
             tag @ (1 | 2) => Atom::Bool(tag == 2),
             3 => Atom::Int(reader.signed()?),
             4 => Atom::Float(f64::from_le_bytes(reader.take(8)?.try_into().expect("eight bytes were taken"))),
-            5 => Atom::Text(read_blob(reader, shelf, absent, visit)?),
-            6 => Atom::Bytes(read_blob(reader, shelf, absent, visit)?),
+            5 => Atom::Text(read_blob(reader, shelf, reading)?),
+            6 => Atom::Bytes(read_blob(reader, shelf, reading)?),
             7 => Atom::Opaque {
                 tag: reader.bytes()?,
                 key: reader.signed()?,
                 kind: reader.byte()?,
-                data: read_blob(reader, shelf, absent, visit)?,
+                data: read_blob(reader, shelf, reading)?,
             },
             8 => Atom::List(reader.count()? as u32),
             9 => Atom::Dict(reader.count()? as u32),
             10 => Atom::Message { shape: reader.byte()?, fields: reader.byte()? },
             11 => Atom::Wrapper { shape: reader.byte()?, fields: reader.byte()? },
             12 => Atom::Item(read_number(reader)?),
-            tag @ (13 | 14) => Atom::Sequence { is_dict: tag == 14, items: Runs::read(reader, shelf, absent, visit)? },
-            _ => return Err(Damage("a value has an unknown type")),
+            tag @ (13 | 14) => Atom::Sequence { is_dict: tag == 14, items: Runs::read(reader, shelf, reading)? },
+            _ => return Err(UNKNOWN_TYPE),
         })
     }
 }
@@ -126,91 +123,69 @@ fn put_blob(out: &mut Vec<u8>, bytes: &[u8], shelf: &mut Shelf) {
 }
 
 #[inline(always)]
-fn read_blob<'a>(
-    reader: &mut Reader<'a>,
-    shelf: &Shelf,
-    absent: &mut Absent,
-    visit: &mut dyn FnMut(Number),
-) -> Decoded<Cow<'a, [u8]>> {
+fn read_blob<'a>(reader: &mut Reader<'a>, shelf: &Shelf, reading: &mut Reading) -> Decoded<Cow<'a, [u8]>> {
     match reader.varint()?.checked_sub(1) {
         Some(length) => reader.take(length as usize).map(Cow::Borrowed),
-        None => read_chunks(reader, shelf, absent, visit).map(Cow::Owned),
+        None => read_chunks(reader, shelf, reading).map(Cow::Owned),
     }
 }
 
-fn read_chunks(
-    reader: &mut Reader,
-    shelf: &Shelf,
-    absent: &mut Absent,
-    visit: &mut dyn FnMut(Number),
-) -> Decoded<Vec<u8>> {
-    let mut chunks: Vec<&[u8]> = Vec::new();
-    for number in Runs::read(reader, shelf, absent, visit)?.iter() {
+fn read_chunks(reader: &mut Reader, shelf: &Shelf, reading: &mut Reading) -> Decoded<Vec<u8>> {
+    let (mut chunks, mut size): (Vec<&[u8]>, _) = (Vec::new(), 0);
+    for number in Runs::read(reader, shelf, reading)?.iter() {
         if !Lane::Chunks.holds(number) {
             return Err(Damage("a string is made of something else"));
         }
-        visit(number);
-        match shelf.get(number) {
-            Some(chunk) => chunks.push(chunk),
-            None => absent.add(number)?,
+        let Some(chunk) = shelf.get(number) else {
+            reading.lacks(number)?;
+            continue;
+        };
+        size += chunk.len();
+        if size > MAX_VALUE_BYTES {
+            return Err(Damage("a string is too long"));
         }
-    }
-    if chunks.iter().map(|chunk| chunk.len()).sum::<usize>() > MAX_PAYLOAD_BYTES {
-        return Err(Damage("a string is too long"));
+        reading.spend((chunk.len() + size_of::<&[u8]>()) as u64)?;
+        chunks.push(chunk);
     }
     Ok(chunks.concat())
 }
 
+/// Passes one atom, telling `named` of the runs of items that it names. Those may be parts of longer lists.
+pub fn skip_atom(reader: &mut Reader, named: &mut impl FnMut(Range<Number>)) -> Decoded<()> {
+    match reader.byte()? {
+        0..=2 => {}
+        3 | 8 | 9 => _ = reader.varint()?,
+        4 => _ = reader.take(8)?,
+        tag @ 5..=7 => {
+            if tag == 7 {
+                _ = (reader.bytes()?, reader.signed()?, reader.byte()?);
+            }
+            match reader.varint()?.checked_sub(1) {
+                Some(length) => _ = reader.take(length as usize)?,
+                None => each_run(reader, named)?,
+            }
+        }
+        10 | 11 => _ = reader.take(2)?,
+        12 => read_number(reader).map(|number| named(number..number + 1))?,
+        13 | 14 => each_run(reader, named)?,
+        _ => return Err(UNKNOWN_TYPE),
+    }
+    Ok(())
+}
+
 /// The items of an encoded sequence, which may be inside wrappers.
 pub fn listed_items(shelf: &Shelf, value: &[u8]) -> Result<Option<Runs>, Unread> {
-    let (mut reader, mut absent) = (Reader(value), Absent::default());
+    let (mut reader, mut reading) = (Reader(value), Reading::of(shelf));
     loop {
-        match Atom::read(&mut reader, shelf, &mut absent, &mut |_| ())? {
+        match Atom::read(&mut reader, shelf, &mut reading)? {
             Atom::Wrapper { .. } => {}
-            Atom::Sequence { is_dict: false, items } => return absent.or(Some(items)),
+            Atom::Sequence { is_dict: false, items } => {
+                reading.spend(items.len() as u64 * LISTED_BYTES)?;
+                return reading.finish(Some(items));
+            }
             _ => return Ok(None),
         }
     }
-}
-
-/// Whether the item is here and names no other.
-pub fn stands_alone(shelf: &Shelf, number: Number) -> bool {
-    let Some(item) = shelf.get(number) else { return false };
-    let (mut reader, mut has_parts) = (Reader(item), false);
-    while !reader.is_empty() && !has_parts {
-        let atom = Atom::read(&mut reader, shelf, &mut Absent::default(), &mut |_| has_parts = true);
-        has_parts |= matches!(atom, Ok(Atom::Item(_) | Atom::Sequence { .. }) | Err(_));
-    }
-    !has_parts
-}
-
-/// Every item that these encoded values need.
-pub fn reachable(shelf: &Shelf, values: &[impl AsRef<[u8]>]) -> Result<FxHashSet<Number>, Unread> {
-    let (mut reached, mut absent) = (FxHashSet::default(), Absent::default());
-    let mut unvisited = values.iter().map(AsRef::as_ref).collect::<Vec<_>>();
-    // Checkpoints repeat each other's runs, which would make following each number quadratic.
-    let mut followed = FxHashMap::default();
-    while let Some(bytes) = unvisited.pop() {
-        let mut reader = Reader(bytes);
-        while !reader.is_empty() {
-            let items = match Atom::read(&mut reader, shelf, &mut absent, &mut |part| _ = reached.insert(part))? {
-                Atom::Item(number) => Runs::from_iter([number]),
-                Atom::Sequence { items, .. } => items,
-                _ => continue,
-            };
-            for run in items.ranges() {
-                let followed_to = followed.entry(run.start).or_insert(run.start);
-                for number in std::mem::replace(followed_to, run.end.max(*followed_to))..run.end {
-                    match (reached.insert(number), shelf.get(number)) {
-                        (true, Some(item)) => unvisited.push(item),
-                        (true, None) => absent.add(number)?,
-                        (false, _) => {}
-                    }
-                }
-            }
-        }
-    }
-    absent.or(reached)
 }
 
 #[cfg(test)]
@@ -233,20 +208,7 @@ mod tests {
         let (atom, mut bytes) = (Atom::Bytes(text.as_slice().into()), Vec::new());
         atom.write(&mut shelf, &mut bytes);
         assert!(shelf.take_unsaved().len() < 33 << 10);
-        assert_eq!(Atom::read(&mut Reader(&bytes), &shelf, &mut Absent::default(), &mut |_| ()), Ok(atom));
-    }
-
-    #[test]
-    fn only_what_a_value_names_is_reachable() {
-        let mut shelf = Shelf::default();
-        let [leaf, _unused] = [[0], [1]].map(|bytes| shelf.add(Lane::Values, &bytes));
-        let (mut inner, mut outer) = (Vec::new(), Vec::new());
-        Atom::Item(leaf).write(&mut shelf, &mut inner);
-        let middle = shelf.add(Lane::Values, &inner);
-        Atom::Sequence { is_dict: false, items: Runs::from_iter([middle]) }.write(&mut shelf, &mut outer);
-        assert_eq!(reachable(&shelf, &[&outer]), Ok([leaf, middle].into_iter().collect()));
-        shelf.retain(|number| number != leaf);
-        assert_eq!(reachable(&shelf, &[&outer]), Err(Unread::Missing(vec![leaf])));
+        assert_eq!(Atom::read(&mut Reader(&bytes), &shelf, &mut Reading::of(&shelf)), Ok(atom));
     }
 
     proptest! {
@@ -254,12 +216,13 @@ mod tests {
 
         #[test]
         fn whatever_is_read_from_noise_is_written_back_the_same(bytes in prop::collection::vec(0..16u8, 0..40)) {
-            let (mut shelf, mut absent) = (Shelf::default(), Absent::default());
-            if let Ok(atom) = Atom::read(&mut Reader(&bytes), &shelf, &mut absent, &mut |_| ()) {
+            let mut shelf = Shelf::default();
+            let mut reading = Reading::of(&shelf);
+            if let Ok(atom) = Atom::read(&mut Reader(&bytes), &shelf, &mut reading) {
                 let mut again = Vec::new();
                 atom.write(&mut shelf, &mut again);
                 again.resize(again.len() + 16, 0); // room for the contents that a container promises
-                prop_assert_eq!(Atom::read(&mut Reader(&again), &shelf, &mut absent, &mut |_| ()), Ok(atom));
+                prop_assert_eq!(Atom::read(&mut Reader(&again), &shelf, &mut reading), Ok(atom));
             }
         }
     }

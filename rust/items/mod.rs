@@ -2,10 +2,12 @@
 
 pub mod cards;
 pub mod format;
+pub mod reach;
 pub mod runs;
 pub mod shelf;
 
 use crate::error::{Damage, Decoded};
+use crate::limits::{MAX_LIST_ITEMS, OBJECT_BYTES};
 use crate::wire::{Reader, put_varint};
 
 /// An item's lane in the high bits, and below them its order of arrival in that lane.
@@ -51,18 +53,37 @@ impl From<Damage> for Unread {
     }
 }
 
-/// The items that a read has found absent. It goes on without them, so that one fetch brings many.
-#[derive(Default)]
-pub struct Absent(pub Vec<Number>);
+pub const OVERGROWN: Damage =
+    Damage("it unfolds past the limit for what somebody else wrote (a saver with trust=True has none)");
 
-impl Absent {
-    pub fn add(&mut self, number: Number) -> Decoded<()> {
-        self.0.push(number);
-        if self.0.len() as u64 > runs::MAX_LENGTH { Err(Damage("a value needs too many items")) } else { Ok(()) }
+/// One read. It goes on without the items that it lacks, so that one fetch brings many.
+pub struct Reading {
+    pub absent: Vec<Number>,
+    allowance: u64,
+}
+
+impl Reading {
+    pub fn of(shelf: &shelf::Shelf) -> Self {
+        Reading { absent: Vec::new(), allowance: shelf.allowance().unwrap_or(u64::MAX) }
     }
 
-    pub fn or<T>(self, value: T) -> Result<T, Unread> {
-        if self.0.is_empty() { Ok(value) } else { Err(Unread::Missing(self.0)) }
+    /// Call it before taking this much memory.
+    #[inline]
+    pub fn spend(&mut self, bytes: u64) -> Decoded<()> {
+        self.allowance = self.allowance.checked_sub(bytes).ok_or(OVERGROWN)?;
+        Ok(())
+    }
+
+    pub fn lacks(&mut self, number: Number) -> Decoded<()> {
+        self.absent.push(number);
+        if self.absent.len() as u64 > MAX_LIST_ITEMS {
+            return Err(Damage("a value needs too many items"));
+        }
+        self.spend(OBJECT_BYTES)
+    }
+
+    pub fn finish<T>(self, value: T) -> Result<T, Unread> {
+        if self.absent.is_empty() { Ok(value) } else { Err(Unread::Missing(self.absent)) }
     }
 }
 

@@ -6,11 +6,11 @@
 use std::ops::Range;
 
 use super::shelf::Shelf;
-use super::{Absent, Lane, Number, put_number, read_number};
+use super::{Lane, Number, Reading, put_number, read_number};
 use crate::error::{Damage, Decoded};
+use crate::limits::MAX_LIST_ITEMS;
 use crate::wire::{Reader, put_varint};
 
-pub const MAX_LENGTH: u64 = 1 << 24;
 const INLINE_RUNS: usize = 8;
 const MAX_LEVELS: usize = 24;
 
@@ -78,6 +78,11 @@ impl Runs {
     pub fn without(&self, other: &Runs) -> Runs {
         let mut unwanted: Vec<_> = other.ranges().collect();
         unwanted.sort_unstable_by_key(|range| range.start);
+        unwanted.dedup_by(|next, kept| {
+            let touches = next.start <= kept.end;
+            kept.end = if touches { kept.end.max(next.end) } else { kept.end };
+            touches
+        });
         let mut rest = Runs::default();
         let mut keep = |first: Number, end: Number| {
             if first < end {
@@ -85,7 +90,8 @@ impl Runs {
             }
         };
         for Range { mut start, end } in self.ranges() {
-            for gap in unwanted.iter().take_while(|gap| gap.start < end) {
+            let passed = unwanted.partition_point(|gap| gap.end <= start);
+            for gap in unwanted[passed..].iter().take_while(|gap| gap.start < end) {
                 keep(start, gap.start);
                 start = start.max(gap.end);
             }
@@ -126,49 +132,44 @@ impl Runs {
         parts.write(shelf, out);
     }
 
-    /// Reads a list, telling `visit` of each item that holds a part of it.
-    pub fn read(
-        reader: &mut Reader,
-        shelf: &Shelf,
-        absent: &mut Absent,
-        visit: &mut dyn FnMut(Number),
-    ) -> Decoded<Runs> {
+    pub fn read(reader: &mut Reader, shelf: &Shelf, reading: &mut Reading) -> Decoded<Runs> {
         let mut runs = Runs::default();
-        runs.read_level(reader, shelf, absent, visit, 0)?;
+        runs.read_level(reader, shelf, reading, 0)?;
         Ok(runs)
     }
 
-    fn read_level(
-        &mut self,
-        reader: &mut Reader,
-        shelf: &Shelf,
-        absent: &mut Absent,
-        visit: &mut dyn FnMut(Number),
-        level: usize,
-    ) -> Decoded<()> {
+    fn read_level(&mut self, reader: &mut Reader, shelf: &Shelf, reading: &mut Reading, level: usize) -> Decoded<()> {
         let count = reader.count()?;
         if level > MAX_LEVELS || (level > 0 && count == 0) {
             return Err(Damage("a list's parts are malformed"));
         }
         for _ in 0..count {
-            let run = Run { first: read_number(reader)?, length: reader.varint()? };
-            if run.length == 0 || run.length > MAX_LENGTH - self.length {
-                return Err(Damage("a list is too long"));
-            }
+            let run = read_run(reader, MAX_LIST_ITEMS - self.length)?;
+            reading.spend(2 * size_of::<Run>() as u64)?;
             if !Lane::Runs.holds(run.first) {
                 self.push_run(run);
                 continue;
             }
             for number in run.first..run.first + run.length {
-                visit(number);
                 match shelf.get(number) {
-                    Some(part) => self.read_level(&mut Reader(part), shelf, absent, visit, level + 1)?,
-                    None => absent.add(number)?,
+                    Some(part) => self.read_level(&mut Reader(part), shelf, reading, level + 1)?,
+                    None => reading.lacks(number)?,
                 }
             }
         }
         Ok(())
     }
+}
+
+fn read_run(reader: &mut Reader, longest: u64) -> Decoded<Run> {
+    let run = Run { first: read_number(reader)?, length: reader.varint()? };
+    if (1..=longest).contains(&run.length) { Ok(run) } else { Err(Damage("a list is too long")) }
+}
+
+/// The runs of a list as they stand in its bytes, without looking into its parts.
+pub fn each_run(reader: &mut Reader, named: &mut impl FnMut(Range<Number>)) -> Decoded<()> {
+    (0..reader.count()?)
+        .try_for_each(|_| read_run(reader, MAX_LIST_ITEMS).map(|run| named(run.first..run.first + run.length)))
 }
 
 fn put_runs(out: &mut Vec<u8>, runs: &[Run]) {
@@ -199,7 +200,7 @@ mod tests {
         fn behaves_as_a_list(ours in prop::collection::vec(0..6u64, 0..400), cut in 0..400usize, extra in 0..6u64) {
             let mut shelf = Shelf::default();
             let bytes = write(&ours, &mut shelf);
-            let read = Runs::read(&mut Reader(&bytes), &shelf, &mut Absent::default(), &mut |_| ()).unwrap();
+            let read = Runs::read(&mut Reader(&bytes), &shelf, &mut Reading::of(&shelf)).unwrap();
             prop_assert_eq!(&read.iter().collect::<Vec<_>>(), &ours);
 
             let mut theirs = read.slice(0, cut as u64);

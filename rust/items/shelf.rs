@@ -9,8 +9,9 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{LANE_SHIFT, LANES, Lane, Number, put_number, read_number};
+use super::{LANE_SHIFT, LANES, Lane, Number, OVERGROWN, put_number, read_number};
 use crate::error::{Damage, Decoded};
+use crate::limits::UNTRUSTED_GROWTH;
 use crate::wire::{Reader, put_bytes, put_varint};
 
 /// What the two maps spend on an item.
@@ -39,6 +40,9 @@ pub struct Shelf {
     unsaved: Vec<Number>,
     bytes: usize,
     pub next: [Number; LANES],
+    pub granted: Option<u64>,
+    /// By this process, which may read back what it wrote.
+    added_bytes: u64,
 }
 
 impl Default for Shelf {
@@ -49,6 +53,8 @@ impl Default for Shelf {
             unhashed: Vec::new(),
             unsaved: Vec::new(),
             bytes: 0,
+            granted: None,
+            added_bytes: 0,
             next: Lane::ALL.map(|lane| (lane as u64) << LANE_SHIFT),
         }
     }
@@ -68,6 +74,11 @@ impl Shelf {
         self.bytes + self.items.len() * SLOT_BYTES
     }
 
+    /// If somebody else wrote the thread: the most that its items may weigh, and that one read of them may take.
+    pub fn allowance(&self) -> Option<u64> {
+        self.granted.map(|granted| granted.saturating_add(UNTRUSTED_GROWTH * self.added_bytes))
+    }
+
     /// The number of the item with these bytes, which is added to `lane` unless it is here already.
     pub fn add(&mut self, lane: Lane, bytes: &[u8]) -> Number {
         for number in std::mem::take(&mut self.unhashed) {
@@ -83,6 +94,7 @@ impl Shelf {
         *known = fresh;
         self.next[lane as usize] += 1;
         self.unsaved.push(fresh);
+        self.added_bytes += bytes.len() as u64;
         self.replace(fresh, bytes);
         fresh
     }
@@ -111,6 +123,9 @@ impl Shelf {
                 let end = batch.len() - reader.0.len();
                 self.insert(number, Raw { batch: batch.clone(), span: end - length..end });
                 self.unhashed.push(number);
+                if self.allowance().is_some_and(|allowance| self.weight() as u64 > allowance) {
+                    return Err(OVERGROWN);
+                }
             }
             let next = &mut self.next[(first >> LANE_SHIFT) as usize];
             *next = (*next).max(first + count as u64);

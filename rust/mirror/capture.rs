@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use pyo3::exceptions::PyTypeError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList};
@@ -9,11 +10,12 @@ use pyo3::types::{PyDict, PyList};
 use super::Mirror;
 use super::compare::starts_with;
 use super::dialect::{Dialect, Shape};
-use super::leaf::{Leaf, Opaque};
+use super::leaf::Leaf;
 use super::objects::{Contents, PausedCollector, all_message_fields, attribute, model_state};
-use super::tree::{MAX_DEPTH, Node, Token, digest};
-use crate::block::MAX_PAYLOAD_BYTES;
-use crate::error::{Damage, InvalidInput};
+use super::tree::{Node, Token, digest};
+use crate::block::check_size;
+use crate::error::Damage;
+use crate::limits::{MAX_DEPTH, MAX_VALUE_BYTES};
 
 /// A value of this size is worth a number of its own.
 const ITEM_BYTES: usize = 192;
@@ -135,10 +137,7 @@ impl<'a, 'py> Capture<'a, 'py> {
 
     fn leaf(&mut self, leaf: Leaf) -> Result<Size, Stop> {
         let (start, bytes) = (self.tokens.len(), leaf.size());
-        if bytes > MAX_PAYLOAD_BYTES {
-            let problem = format!("a value of {bytes} bytes is past the limit of {MAX_PAYLOAD_BYTES}");
-            return Err(InvalidInput::new_err(problem).into());
-        }
+        check_size(bytes)?;
         let is_message = leaf.is_opaque_message(self.py);
         self.tokens.push(Token::Leaf(leaf));
         if is_message || bytes >= ITEM_BYTES { self.make_item(start, is_message) } else { Ok(Size { bytes, ..SMALL }) }
@@ -170,13 +169,13 @@ impl<'a, 'py> Capture<'a, 'py> {
             let dumped = self.dump(object)?;
             return self.leaf(dumped);
         }
-        let mut seen = Node::new(self.tokens.split_off(start), true)?;
+        let seen = Node::new(self.tokens.split_off(start), true)?;
         let known = self.mirror.state().index.find(self.py, &seen);
         let node = match known {
             Some(node) => node,
             None => {
-                seen.stand_in = if is_stock { self.reloaded(object, &seen)? } else { Some(self.dumped_item(object)?) };
-                self.mirror.state().index.insert(seen)
+                let stand_in = if is_stock { self.reloaded(object, &seen)? } else { Some(self.dumped_item(object)?) };
+                self.mirror.state().index.insert(seen.standing_for(stand_in))
             }
         };
         self.tokens.push(Token::Item(node));
@@ -206,7 +205,9 @@ impl<'a, 'py> Capture<'a, 'py> {
 
     fn dump(&mut self, object: &Bound<'py, PyAny>) -> PyResult<Leaf> {
         let dumped = self.collector.resumed(|| self.dialect.dump.bind(self.py).call1((object,)))?;
-        Ok(Leaf::of(dumped.cast_exact::<Opaque>()?).expect("an Opaque is a leaf"))
+        let leaf = Leaf::of(&dumped).ok_or_else(|| PyTypeError::new_err("`dump` must return a leaf"))?;
+        check_size(leaf.size())?;
+        Ok(leaf)
     }
 
     fn stock_message(&mut self, object: &Bound<'py, PyAny>, depth: u32) -> bool {
@@ -227,7 +228,7 @@ impl<'a, 'py> Capture<'a, 'py> {
         let is_flat = if depth >= MAX_DEPTH {
             false
         } else if let Some(leaf) = Leaf::of(value) {
-            let fits = !leaf.is_opaque && leaf.size() <= MAX_PAYLOAD_BYTES;
+            let fits = !leaf.is_opaque && leaf.size() <= MAX_VALUE_BYTES;
             self.tokens.push(Token::Leaf(leaf));
             fits
         } else if let Some(mut contents) = Contents::of_list(value, self.dialect.keeps_tuples) {

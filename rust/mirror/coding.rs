@@ -6,12 +6,14 @@ use pyo3::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::leaf::{self, Leaf};
-use super::tree::{Index, MAX_DEPTH, Node, Token};
+use super::tree::{Index, Node, Token};
 use crate::error::Damage;
 use crate::items::format::Atom;
 use crate::items::runs::Runs;
 use crate::items::shelf::Shelf;
-use crate::items::{Absent, Lane, Number};
+use crate::items::{Lane, Number, Reading};
+use crate::limits::{MAX_DEPTH, OBJECT_BYTES};
+use crate::msgpack;
 use crate::wire::Reader;
 
 /// Dict keys and other words recur in every message, so strings this short are shared.
@@ -78,14 +80,14 @@ impl State {
 pub struct Decoder<'a, 'py> {
     py: Python<'py>,
     state: &'a mut State,
-    pub absent: Absent,
+    pub reading: Reading,
     /// Recent short strings by digest: their bytes, ending in their length, and their object.
     words: [Option<([u8; SHARED_TEXT_BYTES + 1], Bound<'py, PyAny>)>; SHARED_TEXTS],
 }
 
 impl<'a, 'py> Decoder<'a, 'py> {
     pub fn new(py: Python<'py>, state: &'a mut State) -> Self {
-        Decoder { py, state, absent: Absent::default(), words: [const { None }; SHARED_TEXTS] }
+        Decoder { py, reading: Reading::of(&state.shelf), state, words: [const { None }; SHARED_TEXTS] }
     }
 
     /// `None` if it needs items that are absent.
@@ -93,30 +95,40 @@ impl<'a, 'py> Decoder<'a, 'py> {
         if depth > MAX_DEPTH {
             return Err(Damage("items are nested too deeply").into());
         }
-        let absent_before = self.absent.0.len();
+        let absent_before = self.reading.absent.len();
         let (mut reader, mut tokens) = (Reader(bytes), Vec::with_capacity(bytes.len().min(32)));
+        let mut packed_bytes = 0;
         while !reader.is_empty() {
-            match Atom::read(&mut reader, &self.state.shelf, &mut self.absent, &mut |_| ())? {
+            self.reading.spend(OBJECT_BYTES)?;
+            match Atom::read(&mut reader, &self.state.shelf, &mut self.reading)? {
                 Atom::Item(number) => tokens.extend(self.item(number, depth)?.map(Token::Item)),
                 Atom::Sequence { is_dict, items } => tokens.push(Token::sequence(is_dict, self.pieces(&items, depth)?)),
-                _ if self.absent.0.len() > absent_before => {}
+                _ if self.reading.absent.len() > absent_before => {}
                 Atom::List(length) => tokens.push(Token::List(length)),
                 Atom::Dict(length) => tokens.push(Token::Dict(length)),
                 Atom::Message { shape, fields } => tokens.push(Token::Message { shape, fields }),
                 Atom::Wrapper { shape, fields } => tokens.push(Token::Wrapper { shape, fields }),
                 ref atom => {
+                    if self.state.shelf.granted.is_some()
+                        && let Atom::Opaque { tag: b"msgpack", data, .. } = atom
+                    {
+                        packed_bytes += msgpack::weigh(data)?;
+                    }
                     let fingerprint = leaf::fingerprint(atom);
                     tokens.push(Token::Leaf(Leaf::holding(self.object(atom, fingerprint.0)?, atom, fingerprint)));
                 }
             }
         }
-        if self.absent.0.len() > absent_before {
+        if self.reading.absent.len() > absent_before {
             return Ok(None);
         }
-        Ok(Some(Node::new(tokens, is_message)?))
+        let mut node = Node::new(tokens, is_message)?;
+        node.unfolded += packed_bytes;
+        Ok(Some(node))
     }
 
     pub fn pieces(&mut self, numbers: &Runs, depth: u32) -> PyResult<Vec<Arc<Node>>> {
+        self.reading.spend(numbers.len() as u64 * OBJECT_BYTES)?;
         let mut pieces: Vec<Arc<Node>> = Vec::with_capacity(numbers.len().min(1 << 16));
         for number in numbers.iter() {
             if let Some(node) = self.item(number, depth)? {
@@ -133,7 +145,7 @@ impl<'a, 'py> Decoder<'a, 'py> {
             return Ok(Some(node.clone()));
         }
         let Some(raw) = self.state.shelf.get(number).cloned() else {
-            self.absent.add(number)?;
+            self.reading.lacks(number)?;
             return Ok(None);
         };
         let is_message = Lane::Messages.holds(number) || Lane::SubgraphMessages.holds(number);

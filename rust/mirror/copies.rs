@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList};
 
 use super::objects::{Contents, PausedCollector};
-use super::tree::MAX_DEPTH;
+use crate::limits::MAX_DEPTH;
 
 /// `value` with every list and dict in it made anew. The keys of its dicts must be built-in leaves.
 #[pyfunction]

@@ -25,7 +25,7 @@ pub struct Dialect {
     model: Option<Py<PyType>>,
     /// Whether a tuple must be told from a list.
     pub keeps_tuples: bool,
-    /// Any other object to an `Opaque`.
+    /// Any other object to an `Opaque`, or to the built-in leaf that it reads back as.
     pub dump: Py<PyAny>,
     /// An `Opaque` to its object; without it, reads return the `Opaque`.
     pub load: Option<Py<PyAny>>,

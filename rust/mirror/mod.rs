@@ -35,7 +35,7 @@ use crate::block;
 use crate::error::Damage;
 use crate::items::cards::{self, Card};
 use crate::items::format::{self, Atom};
-use crate::items::{Absent, LANES, Lane, Number, Unread};
+use crate::items::{LANES, Lane, Number, Reading, Unread, reach};
 
 pyo3::create_exception!(
     threadkeep._core,
@@ -107,10 +107,12 @@ impl Mirror {
         let mut state = this.get().state();
         let mut decoder = Decoder::new(this.py(), &mut state);
         let roots = decode(&mut decoder)?;
-        let roots = decoder.absent.or(roots)?;
+        let roots = decoder.reading.finish(roots)?;
         if roots.iter().any(|root| root.values != 1) {
             return Err(Damage("an item is not one value").into());
         }
+        let mut rebuilding = Reading::of(&state.shelf);
+        roots.iter().try_for_each(|root| rebuilding.spend(root.unfolded))?;
         Ok(Snapshot { mirror: this.clone().unbind(), roots })
     }
 }
@@ -133,6 +135,11 @@ impl Mirror {
     #[getter]
     fn next_numbers(&self) -> [Number; LANES] {
         self.state().shelf.next
+    }
+
+    /// Holds its weight, and each read, to this many bytes from now on.
+    fn allow(&self, bytes: Option<u64>) {
+        self.state().shelf.granted = bytes;
     }
 
     fn capture<'py>(this: &Bound<'py, Self>, dialect: &Dialect, values: Vec<Bound<'py, PyAny>>) -> PyResult<Snapshot> {
@@ -179,10 +186,11 @@ impl Mirror {
     }
 
     fn read_cards(&self, numbers: &Numbers) -> PyResult<Vec<Card>> {
-        let (state, mut absent) = (self.state(), Absent::default());
-        let read = numbers.0.iter().filter_map(|number| cards::read(&state.shelf, number, &mut absent).transpose());
+        let state = self.state();
+        let mut reading = Reading::of(&state.shelf);
+        let read = numbers.0.iter().filter_map(|number| cards::read(&state.shelf, number, &mut reading).transpose());
         let cards = read.collect::<Result<_, _>>()?;
-        Ok(absent.or(cards)?)
+        Ok(reading.finish(cards)?)
     }
 
     /// Takes in a batch of items.
@@ -225,15 +233,15 @@ impl Mirror {
 
     /// Raises `Missing` unless all that these values need is here.
     fn require(&self, values: Vec<PyBackedBytes>) -> PyResult<()> {
-        format::reachable(&self.state().shelf, &values)?;
+        reach::reachable(&self.state().shelf, &values)?;
         Ok(())
     }
 
     /// Drops the items that these values do not need, and returns their numbers.
     fn sweep(&self, values: Vec<PyBackedBytes>) -> PyResult<Vec<Number>> {
         let mut state = self.state();
-        let needed = format::reachable(&state.shelf, &values)?;
-        let dropped = state.shelf.retain(|number| needed.contains(&number));
+        let needed = reach::reachable(&state.shelf, &values)?;
+        let dropped = state.shelf.retain(|number| needed.contains(number));
         state.unbind(|shelf, number| shelf.get(number).is_none());
         state.index.drop_unnumbered();
         Ok(dropped)
@@ -243,7 +251,7 @@ impl Mirror {
     fn replace(&self, number: Number, value: &[u8]) {
         let mut state = self.state();
         state.shelf.replace(number, value);
-        state.unbind(|shelf, other| other == number || !format::stands_alone(shelf, other));
+        state.unbind(|shelf, other| other == number || !reach::stands_alone(shelf, other));
         state.index.drop_unnumbered();
     }
 
@@ -255,6 +263,6 @@ impl Mirror {
         state.shelf.retain(is_kept);
         state.shelf.next = next_numbers;
         // An item that names others may now mean something else, though its own bytes are the same.
-        state.unbind(|shelf, number| !format::stands_alone(shelf, number));
+        state.unbind(|shelf, number| !reach::stands_alone(shelf, number));
     }
 }

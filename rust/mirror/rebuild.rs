@@ -10,6 +10,7 @@ use pyo3::{ffi, intern};
 use super::dialect::{Dialect, Shape};
 use super::objects::PausedCollector;
 use super::tree::{Node, Sequence, Token};
+use crate::error::Damage;
 
 type Built<'py> = PyResult<Bound<'py, PyAny>>;
 
@@ -50,7 +51,7 @@ impl<'a, 'py> Rebuild<'a, 'py> {
             }
             Token::Dict(length) => {
                 let dict = PyDict::new(py);
-                (0..*length).try_for_each(|_| dict.set_item(self.value(tokens)?, self.value(tokens)?))?;
+                (0..*length).try_for_each(|_| put(&dict, &self.value(tokens)?, &self.value(tokens)?))?;
                 Ok(dict.into_any())
             }
             &Token::Message { shape, fields } => {
@@ -83,7 +84,7 @@ impl<'a, 'py> Rebuild<'a, 'py> {
             return Ok(PyList::new(self.py, values)?.into_any());
         }
         let dict = PyDict::new(self.py);
-        values.chunks_exact(2).try_for_each(|entry| dict.set_item(&entry[0], &entry[1]))?;
+        values.chunks_exact(2).try_for_each(|entry| put(&dict, &entry[0], &entry[1]))?;
         Ok(dict.into_any())
     }
 
@@ -105,6 +106,11 @@ impl<'a, 'py> Rebuild<'a, 'py> {
             None => Ok(fields.into_any()),
         }
     }
+}
+
+#[inline]
+fn put(dict: &Bound<'_, PyDict>, key: &Bound<'_, PyAny>, value: &Bound<'_, PyAny>) -> PyResult<()> {
+    Ok(dict.set_item(key, value).map_err(|_| Damage("a dict has a key that cannot be one"))?)
 }
 
 /// The message that pydantic would make of these fields, which are known to pass its validators unchanged.

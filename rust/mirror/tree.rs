@@ -9,11 +9,8 @@ use rustc_hash::FxHashMap;
 use super::leaf::Leaf;
 use crate::error::{Damage, Decoded};
 use crate::items::Number;
+use crate::limits::{MAX_DEPTH, MAX_LIST_ITEMS, MAX_UNFOLDED_BYTES, OBJECT_BYTES};
 
-/// Deeper values are left to the serializer, which bounds every recursion here.
-pub const MAX_DEPTH: u32 = 200;
-/// Items can name each other many times over, so a few bytes could otherwise unfold without end.
-const MAX_UNFOLDED_TOKENS: u64 = 1 << 28;
 const UNNUMBERED: Number = Number::MAX;
 
 /// A value is a flat series of tokens, each container before its contents.
@@ -100,11 +97,12 @@ pub struct Node {
     pub values: u32,
     pub is_message: bool,
     /// What is stored and read back in this node's place, when that is not the value as it was seen.
-    pub stand_in: Option<Arc<Node>>,
+    stand_in: Option<Arc<Node>>,
     pub serial: u64,
     digest: u64,
     depth: u32,
-    unfolded: u64,
+    /// About its bytes as Python objects. Items can name each other many times over, so a few could stand for any size.
+    pub unfolded: u64,
     number: AtomicU64,
     /// The node that last came after this one in a list: the best guess at what comes after it now.
     follower: Mutex<Weak<Node>>,
@@ -115,7 +113,7 @@ impl Node {
     pub fn new(tokens: Vec<Token>, is_message: bool) -> Decoded<Node> {
         static SERIALS: AtomicU64 = AtomicU64::new(0);
         let mut unfinished = [0u32; MAX_DEPTH as usize + 1];
-        let (mut level, mut values, mut depth, mut unfolded) = (0, 0, 0, tokens.len() as u64);
+        let (mut level, mut values, mut depth, mut unfolded) = (0, 0, 0, OBJECT_BYTES * tokens.len() as u64);
         for token in &tokens {
             match level {
                 0 => values += 1,
@@ -123,9 +121,13 @@ impl Node {
             }
             for node in token.items() {
                 depth = depth.max(level as u32 + 1 + node.depth);
-                unfolded += node.unfolded;
+                unfolded = unfolded.saturating_add(node.unfolded);
             }
             match token {
+                Token::Leaf(leaf) => unfolded = unfolded.saturating_add(leaf.size() as u64),
+                Token::Sequence(sequence) if sequence.pieces.len() as u64 > MAX_LIST_ITEMS => {
+                    return Err(Damage("a list is too long"));
+                }
                 Token::Item(node) if node.values != 1 => return Err(Damage("an item is not one value")),
                 Token::Sequence(sequence)
                     if sequence.is_dict && sequence.pieces.iter().any(|node| node.values % 2 == 1) =>
@@ -146,7 +148,7 @@ impl Node {
         if level > 0 || values == 0 {
             return Err(Damage("a value is cut short"));
         }
-        if depth > MAX_DEPTH || unfolded > MAX_UNFOLDED_TOKENS {
+        if depth > MAX_DEPTH || unfolded > MAX_UNFOLDED_BYTES {
             return Err(Damage("a value is nested too deeply or is too large"));
         }
         Ok(Node {
@@ -161,6 +163,15 @@ impl Node {
             number: AtomicU64::new(UNNUMBERED),
             follower: Mutex::default(),
         })
+    }
+
+    /// The stand-in is what a reader will hold to the limits, and a validator may have made it the larger.
+    pub fn standing_for(mut self, stand_in: Option<Arc<Node>>) -> Node {
+        if let Some(stored) = &stand_in {
+            (self.depth, self.unfolded) = (self.depth.max(stored.depth), self.unfolded.max(stored.unfolded));
+        }
+        self.stand_in = stand_in;
+        self
     }
 
     pub fn stored(self: &Arc<Node>) -> &Arc<Node> {

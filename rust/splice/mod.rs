@@ -17,8 +17,6 @@ mod state;
 mod tests;
 mod wrap;
 
-pub const MAX_EVENT_BYTES: usize = 64 << 20;
-
 /// What an event's bytes stand for.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Kind {

@@ -6,11 +6,11 @@ use pyo3::exceptions::PyUnicodeDecodeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyBytes, PyDict, PyFloat, PyInt, PyList, PyMemoryView, PyString, PyTuple};
 
-use super::{Kind, MAX_EVENT_BYTES, decoder, encoder};
+use super::{Kind, decoder, encoder};
 use crate::block::detach_if_large;
 use crate::error::{Damage, InvalidInput, Unserializable};
+use crate::limits::{MAX_DEPTH, MAX_EVENT_BYTES};
 
-const MAX_JSON_DEPTH: usize = 200;
 const EVENT_OVERHEAD_BYTES: usize = 64;
 
 /// One event of a stream: its id, and its data as it was appended.
@@ -205,8 +205,8 @@ fn check_json(value: &Bound<'_, PyAny>, depth: usize) -> PyResult<()> {
     let refuse = |what: String| Err(Unserializable::new_err(format!("an event cannot hold {what}")));
     if value.is_instance_of::<PyString>() || value.is_none() || value.is_instance_of::<PyInt>() {
         Ok(())
-    } else if depth == MAX_JSON_DEPTH {
-        refuse(format!("itself, or more than {MAX_JSON_DEPTH} levels"))
+    } else if depth == MAX_DEPTH as usize {
+        refuse(format!("itself, or more than {MAX_DEPTH} levels"))
     } else if let Ok(dict) = value.cast::<PyDict>() {
         dict.iter().try_for_each(|(key, item)| match key.is_instance_of::<PyString>() {
             true => check_json(&item, depth + 1),

@@ -9,10 +9,11 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
+use super::Kind;
 use super::state::{Edit, Hunk, Literals, State};
 use super::wrap::Wrap;
-use super::{Kind, MAX_EVENT_BYTES};
 use crate::error::{Damage, Decoded};
+use crate::limits::MAX_EVENT_BYTES;
 use crate::wire::{Reader, put_signed, put_varint};
 
 const HEADS: usize = 0;

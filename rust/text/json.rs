@@ -6,12 +6,13 @@ use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyT
 
 use super::chars::{count_escapes, float_length};
 use crate::error::InvalidInput;
-
-const MAX_DEPTH: usize = 500;
+use crate::limits::MAX_MEASURED_DEPTH;
 
 pub fn deeper(depth: usize) -> PyResult<usize> {
-    if depth == MAX_DEPTH {
-        return Err(InvalidInput::new_err(format!("the value is cyclic, or nested more than {MAX_DEPTH} deep")));
+    if depth == MAX_MEASURED_DEPTH {
+        return Err(InvalidInput::new_err(format!(
+            "the value is cyclic, or nested more than {MAX_MEASURED_DEPTH} deep"
+        )));
     }
     Ok(depth + 1)
 }

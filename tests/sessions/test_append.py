@@ -46,8 +46,8 @@ def test_a_bad_message_stops_the_whole_append(db, bad):
 
 def test_half_an_emoji_or_a_date_does_not_lose_the_message(db):
     db.session().append(user("cut \ud83d", on=date(2030, 1, 2), big=2**64))
-    assert db.session().messages()[0].original == user("cut \ufffd", on="2030-01-02", big=str(2**64))
-    assert texts(db.import_('[{"role": "user", "content": "cut \\ud83d"}]')[0]) == ["cut \ufffd"]
+    assert db.session().messages()[0].original == user("cut ?", on="2030-01-02", big=str(2**64))
+    assert texts(db.import_('[{"role": "user", "content": "cut \\ud83d"}]')[0]) == ["cut ?"]
 
 
 def test_writers_with_databases_of_their_own_lose_nothing(db, url):

@@ -14,7 +14,7 @@ from threadkeep.errors import Damaged, Forbidden, InvalidInput, Sealed
 from threadkeep.history.codec import Codec
 from threadkeep.history.seal import Seal
 from threadkeep.history.serializers import restricted
-from threadkeep.limits import MAX_FILE_BYTES, checked_name
+from threadkeep.limits import MAX_CONTENT_LEVELS, MAX_FILE_BYTES, MAX_LISTING_PAGES, checked_name
 from threadkeep.sessions.rows import no_such_session
 from threadkeep.store import contents as stored
 from threadkeep.store.sql import Operation, P, R
@@ -27,8 +27,6 @@ SECRET_BYTES = 32
 ASK_FROM_BYTES = 64 << 10  # less than this is sent sooner than asked about
 READ_OBJECTS = 512
 SHORTEST_CHUNK_BYTES = 4 << 10
-MOST_LEVELS = 24
-MOST_PAGES = 4_000_000
 
 
 class _ThroughSerializer:
@@ -154,12 +152,12 @@ class Contents:
             raise self._damaged("a content has the wrong size")
 
     def listing(self, top: bytes) -> _core.Listing:
-        return _core.Listing(top, [payload for payload, _ in self._leaves(top, MOST_PAGES)])
+        return _core.Listing(top, [payload for payload, _ in self._leaves(top, MAX_LISTING_PAGES)])
 
     def _leaves(self, top: bytes, most: int) -> Iterator[tuple[bytes, int]]:
         """In order, the objects below `top` that are not branches, and where the body of each starts."""
         level = [top]
-        for _ in range(MOST_LEVELS):
+        for _ in range(MAX_CONTENT_LEVELS):
             below: list[bytes] = []
             for payload, links, start in self.objects(level):
                 if start < len(payload):

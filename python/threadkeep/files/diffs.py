@@ -8,8 +8,8 @@ from threadkeep import _core
 from threadkeep.files.contents import Contents
 from threadkeep.files.results import FileChange
 from threadkeep.files.states import ABSENT, Change, Kind, State
+from threadkeep.limits import MAX_DIFF_BYTES
 
-LARGEST_TEXT_BYTES = 4 << 20
 TEXT_BYTES_PER_DIFF = 64 << 20
 
 
@@ -22,7 +22,7 @@ def describe(contents: Contents, changes: Sequence[Change]) -> list[FileChange]:
             if Kind.FOLDER in (before.kind, after.kind):
                 files.append(FileChange(os.fsdecode(path) + "/", action, ""))
                 continue
-            is_shown = max(before.size, after.size) <= min(LARGEST_TEXT_BYTES, budget)
+            is_shown = max(before.size, after.size) <= min(MAX_DIFF_BYTES, budget)
             budget -= (before.size + after.size) * is_shown
             files.append(FileChange(os.fsdecode(path), action, _patch(contents, path, before, after, is_shown)))
     return files

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple, Self
 
-LONGEST_PATH_BYTES = 16 << 10  # longer than any that a system opens
+from threadkeep.limits import MAX_PATH_BYTES
 
 
 class Kind(IntEnum):
@@ -63,7 +63,7 @@ class Change(NamedTuple):
     @classmethod
     def of(cls, plain: Sequence[Any]) -> Self:
         path, before, after = plain
-        if type(path) is not bytes or len(path) > LONGEST_PATH_BYTES:
+        if type(path) is not bytes or len(path) > MAX_PATH_BYTES:
             raise ValueError("a change has a malformed path")
         if kind := forbidden(path):
             return cls(path, State(kind), State(kind))

@@ -15,8 +15,8 @@ from threadkeep.errors import Damaged, InvalidInput
 from threadkeep.files.contents import Contents
 from threadkeep.files.journal import Body, anchor_at, anchor_at_end, new_step_id
 from threadkeep.files.snapshots import Omit, Scanner, despite_sweeps, require
-from threadkeep.files.states import LONGEST_PATH_BYTES, Change, Kind, State, ancestors, forbidden
-from threadkeep.limits import MAX_FILE_BYTES
+from threadkeep.files.states import Change, Kind, State, ancestors, forbidden
+from threadkeep.limits import MAX_FILE_BYTES, MAX_PATH_BYTES
 from threadkeep.store.files import begin_file_step, end_file_step, read_file_baselines
 from threadkeep.store.sql import now_us
 
@@ -181,7 +181,7 @@ def _encoded(path: Pathlike) -> bytes:
         encoded = os.fsencode(path)
     except (TypeError, UnicodeEncodeError) as error:
         raise InvalidInput(f"cannot track {path!r}: {error}") from None
-    if b"\0" in encoded or len(encoded) > LONGEST_PATH_BYTES // 4:
+    if b"\0" in encoded or len(encoded) > MAX_PATH_BYTES // 4:
         raise InvalidInput(f"cannot track {path!r:.200}: it is too long or holds a NUL character")
     return encoded
 

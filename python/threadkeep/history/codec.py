@@ -27,7 +27,7 @@ class Classes(NamedTuple):
     make_message: Maker | None = None
     make_wrapper: Maker | None = None
 
-    def dialect(self, dump: Callable[[Any], _core.Opaque], **options: Any) -> _core.Dialect:
+    def dialect(self, dump: Callable[[Any], _core.Opaque | str], **options: Any) -> _core.Dialect:
         return _core.Dialect(
             [(cls, shape.fields) for cls, shape in zip(self.messages, MESSAGE_SHAPES, strict=True)],
             [(cls, shape.fields) for cls, shape in zip(self.wrappers, WRAPPER_SHAPES, strict=True)],
@@ -43,9 +43,14 @@ def _refuse(value: Any) -> NoReturn:
     raise Unserializable(f"cannot store a {type(value).__name__} that is cyclic, too deep or not made of plain values")
 
 
+def _plain_text(value: Any) -> str:
+    """A subclass of `str`, or one with a lone surrogate, as the default serializer would read it back."""
+    return str.encode(value, errors="replace").decode() if isinstance(value, str) else _refuse(value)
+
+
 NO_CLASSES = Classes()
 
-INERT = NO_CLASSES.dialect(_refuse)
+INERT = NO_CLASSES.dialect(_plain_text)
 """Runs no code: messages and wrappers are read as dicts of their fields, and the rest stays `Opaque`."""
 
 
@@ -95,7 +100,9 @@ class Codec:
     def load(self, opaque: _core.Opaque) -> Any:
         return self.loads(opaque.tag, opaque.data)
 
-    def _dump_nested(self, value: Any) -> _core.Opaque:
+    def _dump_nested(self, value: Any) -> _core.Opaque | str:
+        if isinstance(value, str) and type(text := self._reload(value)) is str:
+            return text  # so that those who read without the serializer see it
         # Inside another value, the serializer would have written a bytearray as bytes.
         return self.dump(bytes(value) if isinstance(value, bytearray) else self.unmarked(value))
 

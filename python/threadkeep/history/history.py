@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import TypeVar, cast
+from typing import NoReturn, TypeVar, cast
 
 from threadkeep.errors import ThreadkeepError
 from threadkeep.forks import ForkAware
 from threadkeep.history import queue
 from threadkeep.history.cache import Cache
 from threadkeep.history.draft import Draft
+from threadkeep.history.packed import MALFORMED
 from threadkeep.history.queue import Request
 from threadkeep.history.seal import Seal
 from threadkeep.history.thread import Moved, Thread
@@ -51,16 +52,24 @@ class History(ForkAware):
                     thread.refresh()
                     if thread.version == assumed:
                         raise
+                except MALFORMED as error:
+                    _blame(thread, error)
                 else:
                     self._cache.touch(thread)
                     return result
 
     def write(self, tenant: Tenant, thread: Thread, change: Callable[[Draft], R]) -> R:
         """Makes a change durable. After a conflict `change` runs again, so it must not read live objects."""
-        return cast(R, self._batcher.run(Request(tenant, thread, change)))
+        try:
+            return cast(R, self._batcher.run(Request(tenant, thread, change)))
+        except MALFORMED as error:
+            _blame(thread, error)
 
     async def awrite(self, tenant: Tenant, thread: Thread, change: Callable[[Draft], R]) -> R:
-        return cast(R, await self._batcher.arun(Request(tenant, thread, change)))
+        try:
+            return cast(R, await self._batcher.arun(Request(tenant, thread, change)))
+        except MALFORMED as error:
+            _blame(thread, error)
 
     def _commit(self, jobs: list[Job[Request]]) -> None:
         queue.commit(self.store, jobs, self._cache.touch)
@@ -96,6 +105,14 @@ class History(ForkAware):
                     self.write(thread.tenant, thread, fold)
         self._batcher.close()
         self._cache.clear()
+
+
+def _blame(thread: Thread, error: Exception) -> NoReturn:
+    """What a record holds is checked only by being used, and somebody else may have put anything there."""
+    if thread.is_trusted:
+        raise error
+    with thread.parsing():
+        raise error
 
 
 def fold(draft: Draft) -> None:

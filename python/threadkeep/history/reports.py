@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from threadkeep.errors import InvalidInput
-from threadkeep.store.usage import MOST_TOKENS, UNKNOWN, Charge
+from threadkeep.limits import MAX_CALL_TOKENS
+from threadkeep.store.usage import UNKNOWN, Charge
 
 MODEL_CHARS = 200
 
@@ -78,9 +79,9 @@ def _count(fields: Mapping[str, Any], names: tuple[str, ...]) -> int:
     value = _first(fields, names)
     if value is None:
         return UNKNOWN
-    if type(value) not in (int, float) or not 0 <= value <= MOST_TOKENS or value % 1:
+    if type(value) not in (int, float) or not 0 <= value <= MAX_CALL_TOKENS or value % 1:
         name = next(name for name in names if fields.get(name) is value)
-        raise InvalidInput(f"{name} must be a whole number from 0 to {MOST_TOKENS:,}, not {value!r:.80}")
+        raise InvalidInput(f"{name} must be a whole number from 0 to {MAX_CALL_TOKENS:,}, not {value!r:.80}")
     return int(value)
 
 

@@ -2,17 +2,19 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from operator import attrgetter
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import ormsgpack
 
 from threadkeep import _core
-from threadkeep.errors import Damaged, ThreadkeepError
+from threadkeep.errors import Damaged
 from threadkeep.history.entries import ROOT, Checkpoint, Entry, Page, Record, Writes, mark, unflatten
 from threadkeep.history.manifest import CHUNK_LANE, LANE_STARTS, Manifest, Pack, Segment
+from threadkeep.history.packed import parsing
 from threadkeep.history.seal import Seal
+from threadkeep.history.vetting import Allowance, check_entries, check_manifest
 from threadkeep.store import EVERYONE, Store
 from threadkeep.store.sql import Row
 from threadkeep.store.threads import read_blocks, read_log
@@ -61,6 +63,8 @@ class Thread:
         self.tenant = EVERYONE  # whoever holds the lock
         self.owner = ""
         self.is_trusted = True  # false if somebody with other rights than this process's has written it
+        self.is_vouched_for = False  # by a caller who trusts it whoever wrote it
+        self._is_limited, self._allowance = False, Allowance()
         self.is_sound = False  # false until it is read, and after a write that did not commit
         self.was_written = False
         self.version = self.base = self.next_block = 0
@@ -110,12 +114,15 @@ class Thread:
         since = self.next_block if self.is_sound else 0
         version, base, self.owner, rows, origin = self.store.run(self.tenant, read_log, self.name, since)
         self.is_trusted = origin in ("", self.store.origin)
+        if self._is_limited or not self.is_trusted:
+            self._is_limited, self._allowance.spent_bytes = not (self.is_trusted or self.is_vouched_for), 0
+            self.mirror.allow(self._allowance.bytes if self._is_limited else None)
         if self.is_sound and version == self.version:
             return None
         was_sound, self.is_sound = self.is_sound, False
         commits = self._parse_log(rows)
         if not (was_sound and base == self.base and commits and commits[0].previous == self.version):
-            if base < since and version:
+            if since and base < since and version:
                 return self.refresh()
             if rows and (rows[0][0] != base or (commits[0].previous and not commits[0].manifest)):
                 raise Damaged(f"the thread {self.name!r} has lost the start of its log")
@@ -129,19 +136,22 @@ class Thread:
 
     def _parse_log(self, rows: list[Row]) -> list[Commit]:
         commits = []
-        with self._parsing():
-            for _, block in rows:
-                payload = _core.unpack_block(self.seal.open(block))
-                previous, version, items, entries, listing = ormsgpack.unpackb(payload)
-                manifest = listing and Manifest.unflatten(listing)
-                commits.append(Commit(previous, version, items, unflatten(entries), manifest, len(payload)))
+        with self.parsing():
+            for payload in map(_core.unpack_block, self._open([block for _, block in rows])):
+                previous, version, items, entries, listing = self._unpack(payload)
+                manifest = None if listing is None else Manifest.unflatten(listing)
+                if manifest and self._is_limited:
+                    check_manifest(manifest)
+                if not (type(previous) is type(version) is int and type(items) is bytes):
+                    raise Damaged("a block of its log is malformed")
+                commits.append(Commit(previous, version, items, self._entries(entries), manifest, len(payload)))
         return commits
 
     def _start_over(self, first: Commit | None) -> None:
         self.begin_log((first and first.manifest) or Manifest())
         self._forget_derived()
         kept = [(segment.first, segment.end) for segment in self.manifest.segments if segment.key in self.loaded]
-        with self._parsing():
+        with self.parsing():
             self.mirror.reset(kept, self.manifest.next_numbers)
         self.version = first.previous if first else 0
 
@@ -171,16 +181,28 @@ class Thread:
         else:
             self.tail_bytes += size
 
-    @contextmanager
-    def _parsing(self) -> Iterator[None]:
-        try:
-            yield
-        except Damaged as error:
-            raise Damaged(f"cannot read the thread {self.name!r}: {error}") from error
-        except ThreadkeepError:
-            raise
-        except (ValueError, TypeError, LookupError, OverflowError) as error:
-            raise Damaged(f"the thread {self.name!r} has a malformed block: {error}") from error
+    def parsing(self) -> AbstractContextManager[None]:
+        return parsing(f"the thread {self.name!r}")
+
+    def _open(self, stored: list[bytes]) -> list[bytes]:
+        """Decrypts blocks, and sees that unpacking them is allowed."""
+        blocks = [*map(self.seal.open, stored)]
+        self._allowance.stored_bytes += sum(map(len, stored))
+        if self._is_limited:
+            self.mirror.allow(self._allowance.bytes)
+            self._allowance.spend(sum(map(_core.payload_size, blocks)))
+        return blocks
+
+    def _unpack(self, payload: bytes) -> Any:
+        if self._is_limited:
+            self._allowance.spend(_core.packed_weight(payload) - len(payload))
+        return ormsgpack.unpackb(payload)
+
+    def _entries(self, rows: Any) -> list[Entry]:
+        entries = unflatten(rows)
+        if self._is_limited:
+            check_entries(entries, self._allowance)
+        return entries
 
     # Fetching folded blocks
 
@@ -189,9 +211,10 @@ class Thread:
             row[0]: row[1] for row in self.store.run(self.tenant, read_blocks, self.name, [w.block for w in wanted])
         }
         for listed in wanted:
-            if listed.block not in found or _core.block_key(found[listed.block]) != listed.key:
+            if type(found.get(listed.block)) is not bytes or _core.block_key(found[listed.block]) != listed.key:
                 raise Moved(f"block {listed.block} of the thread {self.name!r} is missing or damaged")
-        return [self.seal.open(found[listed.block]) for listed in wanted]
+        with self.parsing():
+            return self._open([found[listed.block] for listed in wanted])
 
     def load_segments(self, segments: Iterable[Segment]) -> bool:
         """False if they were all here already."""
@@ -199,7 +222,7 @@ class Thread:
         for start in range(0, len(wanted), FETCH_BLOCKS):
             some = wanted[start : start + FETCH_BLOCKS]
             blocks = self._fetch(some)
-            with self._parsing():
+            with self.parsing():
                 self.mirror.absorb_blocks(blocks)
             self.loaded.update(segment.key for segment in some)
         return bool(wanted)
@@ -209,8 +232,8 @@ class Thread:
         for start in range(0, len(wanted), FETCH_BLOCKS):
             some = wanted[start : start + FETCH_BLOCKS]
             for pack, block in zip(some, self._fetch(some), strict=True):
-                with self._parsing():
-                    self.pages[pack.key] = Page(unflatten(ormsgpack.unpackb(_core.unpack_block(block))))
+                with self.parsing():
+                    self.pages[pack.key] = Page(self._entries(self._unpack(_core.unpack_block(block))))
                 self._page_bytes += pack.size
         return [self.pages[pack.key] for pack in packs]
 

@@ -2,15 +2,18 @@
 
 import heapq
 import json
+import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice, takewhile
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple, DeltaChannelHistory
 from langgraph.checkpoint.serde.types import _TranscriptRef
 
 from threadkeep._core import Snapshot
+from threadkeep.errors import Damaged, Sealed
 from threadkeep.history import Thread
 from threadkeep.history.checkpoints import DeltaHistory, Pending, delta_histories, pending_writes
 from threadkeep.history.codec import Codec
@@ -40,6 +43,8 @@ class Loaded(NamedTuple):
         thread, entry = self.thread, self.entry
         values = iter(codec.rebuild(thread, self.values))
         checkpoint = codec.loads(*entry.header)
+        if not isinstance(checkpoint, dict):
+            raise Damaged(f"checkpoint {entry.id!r} of the thread {thread.name!r} is malformed")
         checkpoint["channel_values"] = channels = dict(zip(entry.channels, values, strict=False))
         if entry.strands:
             channels.update((channel, _TranscriptRef(*pointer)) for channel, pointer in entry.strands.items())
@@ -47,7 +52,7 @@ class Loaded(NamedTuple):
             checkpoint["id"] = entry.id
         return CheckpointTuple(
             config_of(thread.name, entry.ns, entry.id),
-            checkpoint,
+            cast(Any, checkpoint),
             json.loads(entry.metadata.decode()),
             config_of(thread.name, entry.ns, entry.parent) if entry.parent else None,
             [(write.task, write.channel, value) for write, value in zip(self.writes, values, strict=True)],
@@ -78,7 +83,36 @@ class Query(NamedTuple):
         return [load(thread, entry) for entry in islice((e for e in entries if self.matches(e.metadata)), length)]
 
 
-def merged(threads: Iterable[tuple[str, str]], listing: Callable[[str], Iterator[Loaded]]) -> Iterator[Loaded]:
+def everybodys(
+    threads: Iterable[tuple[str, str]],
+    opener: Callable[[str], Thread],
+    listing: Callable[[Thread], Iterator[Loaded]],
+    rebuilt: Callable[[Loaded], CheckpointTuple],
+) -> Iterator[CheckpointTuple]:
+    """All threads' checkpoints. One that cannot be read is left out with a warning, and does not stop the rest."""
+
+    def readable(name: str) -> Iterator[Loaded]:
+        with _passing_over(thread := opener(name)):
+            yield from listing(thread)
+
+    for loaded in _merged(threads, readable):
+        found = []
+        with _passing_over(loaded.thread):
+            found.append(rebuilt(loaded))
+        yield from found
+
+
+@contextmanager
+def _passing_over(thread: Thread) -> Iterator[None]:
+    try:
+        yield
+    except (Damaged, Sealed) as error:
+        if isinstance(error, Sealed) and thread.is_trusted:  # it is the caller who lacks the key
+            raise
+        logging.getLogger("threadkeep").warning("the listing leaves out the thread %r: %s", thread.name, error)
+
+
+def _merged(threads: Iterable[tuple[str, str]], listing: Callable[[str], Iterator[Loaded]]) -> Iterator[Loaded]:
     """Many threads' checkpoints, newest first. A thread is opened only once its newest id is reached."""
     unopened = sorted(threads, key=lambda thread: thread[1])
     heads: list[_Head] = []

@@ -153,9 +153,15 @@ class ThreadkeepSaver(BaseCheckpointSaver[str]):
         found, is_trusted = self._history.read(self._tenant, thread, lambda read: (look(read), read.is_trusted))
         return found, self._codecs.reading(is_trusted)
 
+    def _thread(self, name: object, codec: Codec) -> Thread:
+        thread = self._history.thread(name, codec.seal)
+        if self._codecs_made.trust:
+            thread.is_vouched_for = True
+        return thread
+
     def _locate(self, config: RunnableConfig) -> tuple[Codec, Thread, str]:
         codec, configurable = self._codec, config["configurable"]
-        thread = self._history.thread(configurable["thread_id"], codec.seal)
+        thread = self._thread(configurable["thread_id"], codec)
         return codec, thread, str(configurable.get("checkpoint_ns") or "")
 
     def get_next_version(self, current: str | int | float | None, channel: None) -> str:
@@ -190,8 +196,8 @@ class ThreadkeepSaver(BaseCheckpointSaver[str]):
         query = reading.Query(wanted.get("checkpoint_ns"), wanted.get("checkpoint_id"), stored_metadata.matcher(filter))
         before_id = before and get_checkpoint_id(before)
 
-        def listing(name: str, length: int = FIRST_PAGE) -> Iterator[reading.Loaded]:
-            thread, below = self._history.thread(name, codec.seal), (str(before_id), "") if before_id else None
+        def listing(thread: Thread, length: int = FIRST_PAGE) -> Iterator[reading.Loaded]:
+            below = (str(before_id), "") if before_id else None
             while True:
                 page = self._history.read(self._tenant, thread, partial(query.page, below=below, length=length))
                 yield from page
@@ -199,12 +205,15 @@ class ThreadkeepSaver(BaseCheckpointSaver[str]):
                     return
                 below, length = page[-1].order, min(4 * length, LONGEST_PAGE)
 
+        def rebuilt(loaded: reading.Loaded) -> CheckpointTuple:
+            return loaded.rebuild(self._codecs.reading(loaded.is_trusted))
+
         if "thread_id" in wanted:
-            found = listing(wanted["thread_id"], min(limit or FIRST_PAGE, LONGEST_PAGE))
+            found = listing(self._thread(wanted["thread_id"], codec), min(limit or FIRST_PAGE, LONGEST_PAGE))
+            yield from map(rebuilt, islice(found, limit))
         else:
-            found = reading.merged(self._history.threads(self._tenant), listing)
-        for loaded in islice(found, limit):
-            yield loaded.rebuild(self._codecs.reading(loaded.is_trusted))
+            opener = partial(self._thread, codec=codec)
+            yield from islice(reading.everybodys(self._history.threads(self._tenant), opener, listing, rebuilt), limit)
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
@@ -230,7 +239,8 @@ class ThreadkeepSaver(BaseCheckpointSaver[str]):
         merged = stored_metadata.with_config(config, metadata)
         if self.carry_limit is not None:
             checkpoint = {**checkpoint, "channel_values": carry.capped(checkpoint["channel_values"], self.carry_limit)}
-        captured = CapturedCheckpoint(codec, thread, ns, get_checkpoint_id(config), checkpoint, merged, versions)
+        parent, run_id = get_checkpoint_id(config), _setting(config, "run_id")
+        captured = CapturedCheckpoint(codec, thread, ns, parent, checkpoint, merged, versions, run_id)
         time_ms = now_us() // 1000
 
         def change(draft: Draft) -> None:
@@ -298,7 +308,7 @@ class ThreadkeepSaver(BaseCheckpointSaver[str]):
 
     def _shrink(self, names: Sequence[str], change: Callable[[Draft], None]) -> None:
         for name in names:
-            self._history.write(self._tenant, self._history.thread(name, self._codec.seal), change)
+            self._history.write(self._tenant, self._thread(name, self._codec), change)
         if names:
             self._history.store.run(self._tenant, threads.erase_freed)
 

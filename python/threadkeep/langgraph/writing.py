@@ -35,7 +35,9 @@ class CapturedCheckpoint:
         checkpoint: Mapping[str, Any],
         metadata: Mapping[str, Any],
         versioned: Collection[str],
+        run_id: object = None,
     ) -> None:
+        """`run_id` is the config's, which reaches the metadata only if it is a string or a number."""
         values = dict(checkpoint["channel_values"])
         counters, parents = metadata.get("counters_since_delta_snapshot"), metadata.get("parents")
         deltas = list(counters) if isinstance(counters, dict) else []
@@ -61,7 +63,7 @@ class CapturedCheckpoint:
             {},
             deltas,
             {channel: (write.name, write.head) for channel, write in self._strands.items()} or None,
-            run_key(metadata.get("run_id")),
+            run_key(metadata.get("run_id") or run_id),
             str(parents.get(ROOT, "")) if isinstance(parents, dict) else "",
         )
 

@@ -10,6 +10,7 @@ from threadkeep.errors import Sealed
 from threadkeep.history import Draft, Thread
 from threadkeep.history.codec import INERT, Codec
 from threadkeep.history.entries import ROOT, Record
+from threadkeep.history.packed import parsing
 from threadkeep.history.thread import NO_NUMBERS
 from threadkeep.sessions import details
 from threadkeep.sessions.details import Meta
@@ -57,7 +58,7 @@ def patches_of(thread: Thread, keys: Iterable[int]) -> dict[int, list[str]]:
 def merged(codec: Codec, patches: Iterable[str]) -> Meta:
     meta: Meta = {}
     for patch in patches:
-        with suppress(Sealed):
+        with suppress(Sealed), parsing("a message's metadata"):
             meta = details.merged(meta, details.unpack(codec, b64decode(patch)))
     return meta
 

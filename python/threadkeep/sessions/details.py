@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, Any
 import ormsgpack
 
 from threadkeep import _core
-from threadkeep.errors import Conflict, Damaged, InvalidInput, Sealed
+from threadkeep._core import fresh
+from threadkeep.errors import Conflict, InvalidInput, Sealed
 from threadkeep.history.codec import Codec
+from threadkeep.history.packed import parsing, value_in
 from threadkeep.history.queue import GIVE_UP_S
 from threadkeep.history.serializers import restricted
-from threadkeep.limits import MAX_META_BYTES
+from threadkeep.limits import MAX_META_BYTES, SERIALIZED_GROWTH
 from threadkeep.store import sessions
 
 if TYPE_CHECKING:
@@ -55,13 +57,11 @@ def pack(codec: Codec, value: Meta) -> bytes:
 def unpack(codec: Codec, stored: bytes | None) -> Meta:
     if not stored:
         return {}
-    try:
-        tag, data = ormsgpack.unpackb(_core.unpack_block(codec.seal.open(stored)))
+    with parsing("a title or metadata"):
+        tag, data = value_in(codec.seal.open(stored), SERIALIZED_GROWTH * MAX_META_BYTES)
         if tag is not None and not codec.hides_values:
             raise Sealed("this title or metadata needs the serializer that wrote it (serde=)")
-        return dict(json.loads(data if tag is None else codec.loads(tag, data)))
-    except (ValueError, TypeError, RecursionError) as error:
-        raise Damaged(f"this title or metadata is malformed: {error}") from error
+        return fresh(dict(json.loads(data if tag is None else codec.loads(tag, data))))
 
 
 def unpack_from(engine: Engine, stored: bytes | None, origin: str) -> Meta:
@@ -109,6 +109,7 @@ def update_scope(scope: Scope, meta: Mapping[str, Any]) -> None:
 def _as_json(value: Meta) -> str:
     try:
         text = json.dumps(value, separators=(",", ":"), allow_nan=False)
+        fresh(json.loads(text))  # refuses what is too deep for its readers
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidInput(f"meta must be made of JSON values: {error}") from error
     if len(text) > MAX_META_BYTES:

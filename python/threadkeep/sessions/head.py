@@ -6,6 +6,7 @@ kept only when something else (a summary, an edit, a removal) ends such a stretc
 
 import os
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from threadkeep.errors import Damaged
@@ -60,8 +61,9 @@ def restore(draft: Draft, head: Head) -> None:
 def before(draft: Draft, position: int) -> Head:
     """The conversation just before the turn that starts at this position of the transcript."""
     thread, head = draft.thread, current(draft.thread)
+    earlier = _earlier(thread, head)
     while head.start > position and head.earlier:
-        head = _earlier(thread, head)
+        head = next(earlier)
     entries, context = map(thread.numbers, head.lists)
     kept = (entries.part(0, position), context - entries.part(position))
     return Head(Lists(*map(thread.mirror.write_numbers, kept)), min(head.start, position), head.earlier)
@@ -69,16 +71,17 @@ def before(draft: Draft, position: int) -> Head:
 
 def stretches(thread: Thread, head: Head) -> Iterator[str]:
     """The names of the records that hold the states before `head`."""
+    return (state.earlier for state in chain([head], _earlier(thread, head)) if state.earlier)
+
+
+def _earlier(thread: Thread, head: Head) -> Iterator[Head]:
+    passed = set()
     while head.earlier:
-        yield head.earlier
-        head = _earlier(thread, head)
-
-
-def _earlier(thread: Thread, head: Head) -> Head:
-    record = thread.record(ROOT, head.earlier)
-    if record is None:
-        raise Damaged(f"the thread {thread.name!r} has lost an earlier state of its conversation")
-    return _head_in(record)
+        record = thread.record(ROOT, head.earlier)
+        if record is None or head.earlier in passed:
+            raise Damaged(f"the thread {thread.name!r} has lost an earlier state of its conversation")
+        passed.add(head.earlier)
+        yield (head := _head_in(record))
 
 
 def as_record(head: Head, name: str = HEAD_RECORD) -> Record:

@@ -14,8 +14,9 @@ from threadkeep.errors import Damaged, Forbidden, InvalidInput, NotFound, Refuse
 from threadkeep.history.codec import INERT, Codec
 from threadkeep.history.entries import key_of
 from threadkeep.history.messages import Kind, identify
+from threadkeep.history.packed import value_in
 from threadkeep.history.readable import read_message
-from threadkeep.limits import MAX_MAIL_BYTES, checked_name
+from threadkeep.limits import MAX_MAIL_BYTES, SERIALIZED_GROWTH, checked_name
 from threadkeep.sessions.incoming import plain_message
 from threadkeep.sessions.lease import new_token, stopped
 from threadkeep.sessions.rows import moment, new_id, no_such_session
@@ -123,7 +124,7 @@ def _pack(codec: Codec, id: str, message: dict[str, Any]) -> bytes:
 
 def _unpack(codec: Codec, block: bytes, is_trusted: bool) -> Mail:
     try:
-        tag, data = ormsgpack.unpackb(_core.unpack_block(codec.seal.open(block)))
+        tag, data = value_in(codec.seal.open(block), SERIALIZED_GROWTH * MAX_MAIL_BYTES)
         if tag is not None and not codec.hides_values:
             raise Sealed("this mail was written through a serializer: pass it to `open` as `serde=`")
         if tag is not None and not is_trusted:  # a serializer may run whatever its input names

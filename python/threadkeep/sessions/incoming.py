@@ -66,7 +66,7 @@ def plain_message(given: Any) -> dict[str, Any]:
 
 
 def capture_messages(codec: Codec, thread: Thread, messages: list[dict[str, Any]]) -> Snapshot:
-    """Half an emoji in a tool's output, or a date among the fields, is no reason to lose a message."""
+    """A date or a huge number among the fields is no reason to lose a message."""
     try:
         return codec.capture(thread, [Each(messages)])
     except Unserializable as error:
@@ -83,8 +83,6 @@ def _as_json_would(value: Any) -> Any:
         return [*map(_as_json_would, value)]
     if isinstance(value, Enum):
         return _as_json_would(value.value)
-    if isinstance(value, str):
-        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     if isinstance(value, date):
         return value.isoformat()
     return str(value) if isinstance(value, int) and value.bit_length() > 63 else value

@@ -26,7 +26,8 @@ def read(session: Session) -> tuple[str | None, Meta]:
         from threadkeep.history.readable import UNREADABLE
 
         return UNREADABLE, {}
-    return title or None, chosen.get("meta", {})
+    meta = chosen.get("meta")
+    return title if title and isinstance(title, str) else None, meta if isinstance(meta, dict) else {}
 
 
 def _sealed_title(session: Session) -> str:

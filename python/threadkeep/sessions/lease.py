@@ -16,7 +16,7 @@ from threadkeep.errors import Busy, InvalidInput, Stopped, StorageError, Threadk
 from threadkeep.forks import ForkAware
 from threadkeep.history import Draft, pauses
 from threadkeep.history.entries import key_of
-from threadkeep.limits import LEASE_SECONDS
+from threadkeep.limits import LEASE_SECONDS, MAX_LEASE_SECONDS
 from threadkeep.sessions import head
 from threadkeep.sessions.calls import open_calls
 from threadkeep.store import EVERYONE, Store, leases
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from threadkeep.openai_agents.mail import MailQueue
     from threadkeep.sessions.session import Session
 
-LONGEST_LEASE_SECONDS = 86_400
 POLL_S = 0.05
 RENEWALS_PER_LEASE = 3
 
@@ -41,8 +40,8 @@ class Lease:
     """While it is held, every write through its `Session` commits only if it still is."""
 
     def __init__(self, session: Session, *, resume: bool = False, seconds: float = LEASE_SECONDS) -> None:
-        if not isinstance(seconds, int | float) or not 0 < seconds <= LONGEST_LEASE_SECONDS:
-            raise InvalidInput(f"a lease lasts more than 0 and at most {LONGEST_LEASE_SECONDS:,} s, not {seconds!r}")
+        if not isinstance(seconds, int | float) or not 0 < seconds <= MAX_LEASE_SECONDS:
+            raise InvalidInput(f"a lease lasts more than 0 and at most {MAX_LEASE_SECONDS:,} s, not {seconds!r}")
         self.session, self.resume, self.seconds, self.token = session, resume, seconds, new_token()
         self.guard = leases.hold_lease(session.id, self.token)
         self.is_stopping = self.is_lost = self.has_written = self.has_looked = False

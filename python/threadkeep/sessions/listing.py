@@ -75,6 +75,7 @@ def _cursor(row: SessionRow) -> str:
 def _parse(cursor: str) -> tuple[int, str]:
     try:
         time, id = urlsafe_b64decode(cursor + "==").decode().split(" ", 1)
-        return checked_count("time", int(time)), checked_id(id)
-    except (ValueError, TypeError):
+        int(time).to_bytes(8, signed=True)  # any that a row can hold
+        return int(time), checked_name("session id", id)
+    except (ValueError, TypeError, OverflowError):
         raise InvalidInput(f"{cursor!r} is not the cursor of a page of sessions") from None

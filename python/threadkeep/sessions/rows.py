@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 Status = Literal["idle", "running", "paused", "interrupted"]
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
+_FIRST_US, _LAST_US = -62_000_000_000 * 10**6, 253_000_000_000 * 10**6  # in the years 5 and 9987
 
 
 class SessionRow(NamedTuple):
@@ -34,7 +35,8 @@ class SessionRow(NamedTuple):
 
 
 def moment(time_us: int) -> datetime:
-    return _EPOCH + timedelta(microseconds=time_us)
+    """A client chooses the times that it stores, so they may lie outside the calendar."""
+    return _EPOCH + timedelta(microseconds=min(max(time_us, _FIRST_US), _LAST_US))
 
 
 def no_such_session(id: str) -> NotFound:

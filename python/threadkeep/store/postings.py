@@ -6,11 +6,12 @@ shard per word from a few of them. Volumes mix all users' threads, and so never 
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from threadkeep import _core
-from threadkeep.store.sql import Table, Transaction
+from threadkeep.errors import Damaged
+from threadkeep.store.sql import Row, Table, Transaction
 
 VOLUME_BYTES = 2 << 20
 """Larger volumes would make searches read fewer rows, and deletions rewrite more."""
@@ -32,6 +33,20 @@ class Volume(NamedTuple):
         return self.first << SHARD_BITS | (term * self.shards) >> 32
 
 
+def _closed(shards: Iterable[tuple[int, bytes]]) -> list[Row]:
+    return [(shard, _core.pack_block(data, compress=False)) for shard, data in shards if data]
+
+
+def _opened(rows: list[Row]) -> dict[int, bytes]:
+    return {shard: _core.unpack_block(block) for shard, block in rows}
+
+
+def discard(tx: Transaction) -> None:
+    """Empties the index without reading it."""
+    tx.change("UPDATE tk.settings SET value = :empty WHERE name = 'search'", empty=_NO_VOLUMES)
+    tx.change("DELETE FROM tk.search_shards")
+
+
 class Postings:
     """The index within one transaction. One that changes it must `lock` it, after any threads, and `save`."""
 
@@ -40,8 +55,15 @@ class Postings:
         if lock:
             tx.change("INSERT INTO tk.settings VALUES ('search', :empty) ON CONFLICT DO NOTHING", empty=_NO_VOLUMES)
         row = tx.row(f"SELECT value FROM tk.settings WHERE name = 'search'{' FOR UPDATE' * lock}")
-        self.next_span, volumes = json.loads(row[0] if row else _NO_VOLUMES)
-        self._volumes = [*map(Volume._make, volumes)]
+        try:
+            self.next_span, volumes = json.loads(row[0] if row else _NO_VOLUMES)
+            self._volumes = [*map(Volume._make, volumes)]
+        except (ValueError, TypeError) as error:
+            raise Damaged(f"the search index has lost its list of volumes: {error}") from error
+
+    def verify(self) -> None:
+        for volume in self._volumes:
+            self._read(volume)
 
     def save(self) -> None:
         listing = json.dumps([self.next_span, self._volumes], separators=(",", ":"))
@@ -51,7 +73,7 @@ class Postings:
         """The spans with messages that hold every term, each with a mask of those messages."""
         wanted = [[volume.shard_of(term) for term in terms] for volume in self._volumes]
         sql = "SELECT shard, data FROM tk.search_shards WHERE shard IN :shards"
-        found = {row[0]: row[1] for row in self._tx.rows(sql, shards=[s for shards in wanted for s in shards])}
+        found = _opened(self._tx.rows(sql, shards=[s for shards in wanted for s in shards]))
         masks: dict[int, int] = {}
         for volume, shards in zip(self._volumes, wanted, strict=True):
             masks.update(_core.match_terms(volume.first, terms, [found.get(shard, b"") for shard in shards]))
@@ -70,7 +92,7 @@ class Postings:
                 rewritten = zip(shards, _core.without_spans([*shards.values()], held), strict=True)
                 changed = {shard: data for shard, data in rewritten if data is not None}
                 self._tx.change("DELETE FROM tk.search_shards WHERE shard IN :shards", shards=[*changed])
-                self._tx.insert(SHARDS, [(shard, data) for shard, data in changed.items() if data])
+                self._tx.insert(SHARDS, _closed(changed.items()))
                 self._volumes[position] = volume._replace(size=sum(map(len, (shards | changed).values())))
         self._volumes = [volume for volume in self._volumes if volume.size]
 
@@ -100,8 +122,8 @@ class Postings:
     def _read(self, volume: Volume) -> dict[int, bytes]:
         sql = "SELECT shard, data FROM tk.search_shards WHERE shard >= :first AND shard < :end ORDER BY shard"
         rows = self._tx.rows(sql, first=volume.first << SHARD_BITS, end=volume.end << SHARD_BITS)
-        return {row[0]: row[1] for row in rows}
+        return _opened(rows)
 
     def _write(self, first: int, end: int, shards: list[bytes]) -> Volume:
-        self._tx.insert(SHARDS, [(shard, data) for shard, data in enumerate(shards, first << SHARD_BITS) if data])
+        self._tx.insert(SHARDS, _closed(enumerate(shards, first << SHARD_BITS)))
         return Volume(first, end, len(shards), sum(map(len, shards)))

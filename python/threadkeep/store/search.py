@@ -11,9 +11,9 @@ from itertools import groupby
 from operator import itemgetter
 from typing import NamedTuple
 
-from threadkeep.errors import InvalidInput
+from threadkeep.errors import Damaged, InvalidInput
 from threadkeep.limits import MAX_QUERY_CHARS
-from threadkeep.store.postings import Postings
+from threadkeep.store.postings import Postings, discard
 from threadkeep.store.sessions import in_scope, select_sessions
 from threadkeep.store.sql import Row, Table, Transaction, operation
 from threadkeep.store.threads import BEFORE_DELETE, VISIBLE
@@ -30,9 +30,19 @@ def _erase(tx: Transaction, threads: list[str]) -> None:
     """Takes locked threads out of the index."""
     sql = "DELETE FROM tk.search_spans WHERE thread IN :threads RETURNING span"
     if spans := [span for (span,) in tx.rows(sql, threads=threads)]:
-        postings = Postings(tx, lock=True)
-        postings.remove(spans)
-        postings.save()
+        try:
+            postings = Postings(tx, lock=True)
+            postings.remove(spans)
+            postings.save()
+        except Damaged:
+            _start_over(tx)
+
+
+def _start_over(tx: Transaction) -> None:
+    """The index only repeats the transcripts, so the next search makes it again."""
+    tx.change("UPDATE tk.threads SET is_indexed = 0, index_stamp = :stamp", stamp=new_stamp())
+    discard(tx)
+    tx.change("DELETE FROM tk.search_spans")
 
 
 SPANS = Table(
@@ -142,6 +152,15 @@ def merge_index(tx: Transaction) -> None:
     postings = Postings(tx, lock=True)
     postings.merge()
     postings.save()
+
+
+@operation(writes=True)
+def discard_damaged_index(tx: Transaction) -> None:
+    """Changes nothing if it is sound."""
+    try:
+        Postings(tx).verify()
+    except Damaged:
+        _start_over(tx)
 
 
 @operation(erases=True)

@@ -2,12 +2,12 @@
 
 from typing import Literal, NamedTuple
 
+from threadkeep.limits import MAX_CALL_TOKENS
 from threadkeep.store.sessions import in_scope
 from threadkeep.store.sql import Procedure, Row, Table, Transaction, now_us, operation
 from threadkeep.store.threads import CREATE_THREAD, find_thread
 
 UNKNOWN = -1
-MOST_TOKENS = 1 << 36
 """For one count of one call, so that no sum overflows."""
 
 DAY_S = 86_400
@@ -44,7 +44,7 @@ _CHARGE = f"""
     ON CONFLICT (thread, call_key) DO UPDATE
     SET model = CASE WHEN ledger.model = '' THEN excluded.model ELSE ledger.model END,
         {", ".join(f"{c} = CASE WHEN ledger.{c} < 0 THEN excluded.{c} ELSE ledger.{c} END" for c in _COUNTS)}"""
-_SUMS = ", ".join(f"CAST(sum(CASE WHEN {c} BETWEEN 0 AND {MOST_TOKENS} THEN {c} END) AS INTEGER)" for c in _COUNTS)
+_SUMS = ", ".join(f"CAST(sum(CASE WHEN {c} BETWEEN 0 AND {MAX_CALL_TOKENS} THEN {c} END) AS INTEGER)" for c in _COUNTS)
 
 charge = Procedure("charge", {name: kind.split()[0] for name, kind in LEDGER.columns.items()}, _CHARGE)
 

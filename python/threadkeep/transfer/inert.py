@@ -13,14 +13,15 @@ from langgraph.checkpoint.serde import jsonplus
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 
-from threadkeep._core import Opaque, RowDecoder
-from threadkeep.errors import Sealed
+from threadkeep._core import Opaque, RowDecoder, packed_weight
+from threadkeep.errors import Damaged, Sealed
 from threadkeep.history.codec import Classes, Codec, Serializer
 from threadkeep.history.custom_codec import CustomCodec
 from threadkeep.history.messages import MESSAGE_SHAPES, WRAPPER_SHAPES, identify
 from threadkeep.history.seal import Seal
 from threadkeep.history.serializers import unwrap
 from threadkeep.langgraph.classes import codec_of, message_classes
+from threadkeep.limits import UNTRUSTED_BYTES, UNTRUSTED_GROWTH
 from threadkeep.transfer import pickles
 
 LONG_ROW_BYTES = 32 << 10
@@ -71,7 +72,7 @@ class InertSerializer:
                 self._kept_bytes = max(self._kept_bytes, len(data))
                 if self._memo_bytes > MEMO_BYTES + 8 * self._kept_bytes:
                     self._memo, self._memo_bytes, self._kept_bytes = {}, 0, 0
-                return self._unpack(data) if len(data) < LONG_ROW_BYTES else self._rows.decode(data, self._unpack)
+                return self._vetted(data) if len(data) < LONG_ROW_BYTES else self._rows.decode(data, self._vetted)
             case "null":
                 return None
             case "bytes":
@@ -83,6 +84,11 @@ class InertSerializer:
             case "pickle":
                 return pickles.split(data, _message)
         raise Sealed(f"its values have the type {tag!r}: give the serializer, or the key, that wrote them")
+
+    def _vetted(self, data: bytes) -> Any:
+        if packed_weight(data) > UNTRUSTED_BYTES + UNTRUSTED_GROWTH * len(data):
+            raise Damaged("a value promises far more than it holds")
+        return self._unpack(data)
 
     def _unpack(self, data: bytes) -> Any:
         return ormsgpack.unpackb(data, ext_hook=self._extension, option=ormsgpack.OPT_NON_STR_KEYS)

@@ -16,7 +16,7 @@ from threadkeep.sessions.reading import Excerpt, Message, excerpt
 from threadkeep.sessions.rows import SessionRow
 from threadkeep.sessions.search.indexing import catch_up
 from threadkeep.sessions.session import Session
-from threadkeep.store.search import find_terms
+from threadkeep.store.search import discard_damaged_index, find_terms
 
 if TYPE_CHECKING:
     from threadkeep.database import Scope
@@ -42,8 +42,16 @@ class Hits(list[Hit[S]]):
 
 def find(scope: Scope, text: str, limit: int | None, session: object = None) -> Hits[Session]:
     query, wanted = _checked_query(text), _checked_limit(limit)
-    store, tenant = scope._engine.store, scope._tenant
     only = None if session is None else scope.session(session).id
+    try:
+        return _find(scope, query, wanted, only)
+    except Damaged:  # the index itself, since a damaged session is only skipped
+        scope._engine.store.run(scope._tenant, discard_damaged_index)
+        return _find(scope, query, wanted, only)
+
+
+def _find(scope: Scope, query: Query, wanted: int, only: str | None) -> Hits[Session]:
+    store, tenant = scope._engine.store, scope._tenant
     unreadable = catch_up(store, tenant, None if only is None else [only])
     most = wanted
     while True:

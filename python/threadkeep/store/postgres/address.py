@@ -9,9 +9,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from threadkeep.errors import InvalidInput
-from threadkeep.limits import checked_name
-
-MAX_SCHEMA_BYTES = 63  # the server would silently cut a longer name, and so merge two schemas
+from threadkeep.limits import MAX_SCHEMA_BYTES, checked_name
 
 _OWN_OPTIONS = {"schema": "threadkeep", "pool_size": "10", "reconnect_timeout": "15"}
 _LIBPQ_DEFAULTS = {

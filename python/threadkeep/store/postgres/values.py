@@ -8,8 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from threadkeep.errors import InvalidInput
-
-MAX_STATEMENT_BYTES = 1000 << 20  # the server hangs up on a message of 1 GiB
+from threadkeep.limits import MAX_STATEMENT_BYTES
 
 _UNKNOWN_OID = 0
 _NULL = struct.pack("!i", -1)
