@@ -193,6 +193,13 @@ def test_another_user_neither_reads_nor_moves_it(tiered):
     assert said(tiered.for_user("ada"), "a") == lines("a") and tiered.stats().archived == 1
 
 
+def test_archiving_through_a_server_leaves_a_thread_as_trusted_as_it_was(sqlite_url, http_url, folder):
+    with threadkeep.open(sqlite_url, cold=folder.location) as db, threadkeep.open(http_url) as remote:
+        fill(db, "a")
+        assert remote.archive(NOW).archived == 1
+        assert ask(db._engine.store, "SELECT origin FROM tk.threads") == [("",)]
+
+
 def test_a_users_token_cannot_archive(http_url):
     with threadkeep.open(http_url) as db, threadkeep.open(http_url, token=db.tokens.create(user="ada").secret) as ada:
         for refused in (lambda: ada.archive(NOW), ada.maintain, ada.adopt, ada.check, ada.stats):

@@ -133,7 +133,8 @@ class _Pass:
 
     def _prune_and_fold(self, draft: Draft) -> int:
         removed = self._prune(draft) if self.policy.prunes else 0
-        if draft.thread.tail_entries:
+        # A server would mark the thread as written by this token, and others would then trust it less.
+        if draft.thread.tail_entries and not self.store.origin:
             fold(draft)
             draft.note_removal(erases=False)
         return removed
