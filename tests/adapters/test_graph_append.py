@@ -111,9 +111,20 @@ def test_what_cannot_be_appended_is_refused(db):
         db.session("counter").append("one")
 
 
-@pytest.mark.parametrize("kind", ["list", "delta", "snapshot"])  # an empty transcript channel stores no trace of itself
-def test_a_graph_that_has_no_messages_yet_takes_them(db, kind):
-    graph = build(db, CHANNELS[kind], lambda state: {})
+def test_a_graph_that_has_no_messages_yet_takes_them(db, channel):
+    graph = build(db, channel, lambda state: {})
     graph.invoke({"messages": [], "topic": "tea"}, CONFIG)
     db.session("t").append("one")
     assert held(graph) == texts(db.session("t")) == ["one"]
+    graph.invoke({"messages": [HumanMessage("two")]}, CONFIG)
+    assert held(graph) == texts(db.session("t")) == ["one", "two"]
+
+
+def test_a_graph_that_was_rewound_to_its_start_takes_messages(db, channel):
+    graph = build(db, channel)
+    graph.invoke({"messages": [HumanMessage("abandoned")]}, CONFIG)
+    s = db.session("t")
+    s.rewind(1)
+    s.append("one")
+    graph.invoke({"messages": [HumanMessage("two")]}, CONFIG)
+    assert held(graph) == texts(s) == ["one", "two", "saw 2"]

@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import json
 import uuid
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.messages import BaseMessage, convert_to_messages, messages_from_dict
-from langgraph.checkpoint.base.id import uuid6
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from threadkeep._core import Each, Numbers, Snapshot
 from threadkeep.errors import Conflict, InvalidInput, Refused
 from threadkeep.history import Draft, Thread
-from threadkeep.history.checkpoints import add_checkpoint, add_writes
+from threadkeep.history.checkpoints import add_checkpoint
 from threadkeep.history.codec import INERT, Codec
-from threadkeep.history.entries import ROOT, Checkpoint, Writes
+from threadkeep.history.entries import ROOT, Checkpoint
 from threadkeep.history.messages import MESSAGES
 from threadkeep.history.transcript import Transcript, head_lists, key_of_id
 from threadkeep.langgraph import metadata as stored_metadata
-from threadkeep.langgraph import strands
+from threadkeep.langgraph import strands, successors
 from threadkeep.langgraph.trust import Codecs
 from threadkeep.langgraph.versions import next_version
 from threadkeep.sessions.inbox import Inbox, sealed
@@ -86,7 +84,7 @@ class GraphAppend:
         thread, parent = draft.thread, draft.thread.latest(ROOT)
         if parent is None:
             raise Conflict(f"the session {thread.name!r} was replaced meanwhile")
-        if not (MESSAGES in parent.channels or MESSAGES in parent.deltas):
+        if not _has_messages_channel(thread):
             raise Conflict(f"the graph that owns the session {thread.name!r} has stored no `messages` to add to")
         if ids := self._unknown(thread):
             codec = self._codecs.reading(thread.is_trusted)
@@ -94,7 +92,7 @@ class GraphAppend:
             if _has_pending_work(thread, parent, header, codec):
                 return False
             self._append.charges.store(draft)
-            child = self._extended(draft, parent, _child_of(parent, header, codec), ids)
+            child = self._extended(draft, parent, _child_of(thread, parent, header, codec), ids)
             add_checkpoint(draft, child, self._append.origin.time_ms)
             draft.calls.append(inbox.require_seal(thread.name, int(draft.is_sealed)))
         draft.calls += self._append.calls
@@ -114,16 +112,19 @@ class GraphAppend:
         if parent.strands and MESSAGES in parent.strands:
             pointer = _extend_strand(draft, child, ids, captured(self._messages))
             return child._replace(strands={**parent.strands, MESSAGES: pointer})
-        if MESSAGES in parent.deltas:
-            (value,) = captured(self._messages).encode()
-            add_writes(draft, Writes(ROOT, parent.id, child.id, "", 0, False, [(0, MESSAGES, value, (value, False))]))
-            return child._replace(channels={name: held for name, held in child.channels.items() if name != MESSAGES})
-        held = thread.fetching(thread.mirror.read_numbers, parent.channels[MESSAGES])
-        if held is None:
-            raise Conflict(f"the `messages` of the graph that owns the session {thread.name!r} are not a list")
-        (value,) = captured(self._plain if _holds_dicts(thread, held) else self._messages).encode()
-        extended = thread.mirror.write_numbers(held + thread.numbers(value))
-        return child._replace(channels={**child.channels, MESSAGES: extended})
+        as_dicts = MESSAGES not in parent.deltas and _holds_dicts(thread, successors.listed_messages(thread, parent))
+        (value,) = captured(self._plain if as_dicts else self._messages).encode()
+        return successors.with_messages(draft, parent, child, thread.numbers(value))
+
+
+def _has_messages_channel(thread: Thread) -> bool:
+    """An empty transcript channel stores nothing, nor does a graph rewound to its start. Either takes a plain list."""
+    return any(
+        MESSAGES in checkpoint.channels
+        or MESSAGES in checkpoint.deltas
+        or any(row[1] == MESSAGES for writes in thread.writes(ROOT, checkpoint.id) for row in writes.rows)
+        for checkpoint in thread.newest_first(ROOT)
+    )
 
 
 def _has_pending_work(thread: Thread, latest: Checkpoint, header: dict[str, Any], codec: Codec) -> bool:
@@ -136,7 +137,7 @@ def _has_pending_work(thread: Thread, latest: Checkpoint, header: dict[str, Any]
     return SENDS in latest.channels and bool(codec.rebuild(thread, thread.decode([latest.channels[SENDS]]))[0])
 
 
-def _child_of(parent: Checkpoint, header: dict[str, Any], codec: Codec) -> Checkpoint:
+def _child_of(thread: Thread, parent: Checkpoint, header: dict[str, Any], codec: Codec) -> Checkpoint:
     """What `update_state` would store, were no node to follow."""
     earlier = json.loads(parent.metadata)
     metadata = {"source": "update", "step": earlier.get("step", -1) + 1, "parents": {}}
@@ -145,19 +146,12 @@ def _child_of(parent: Checkpoint, header: dict[str, Any], codec: Codec) -> Check
         counters[MESSAGES] = [count + 1 for count in counters.get(MESSAGES, (0, 0))]
     if counters:
         metadata[COUNTERS] = counters
-    id = str(uuid6(clock_seq=metadata["step"]))
-    if id <= parent.id:  # the parent's writer had a clock ahead of this one
-        id = str(uuid.UUID(int=uuid.UUID(parent.id).int + 1))
+    stamp = successors.new_stamp(thread)
     versions = header["channel_versions"]
     version = next_version(max(versions.values(), default=None))
-    header = header | {
-        "id": id,
-        "ts": datetime.now(UTC).isoformat(),
-        "channel_versions": {**versions, MESSAGES: version},
-        "updated_channels": [MESSAGES],
-    }
+    header = header | stamp | {"channel_versions": {**versions, MESSAGES: version}, "updated_channels": [MESSAGES]}
     encoded = stored_metadata.encode(metadata)
-    return parent._replace(id=id, parent=parent.id, header=codec.dumps(header), metadata=encoded, run=0)
+    return parent._replace(id=stamp["id"], parent=parent.id, header=codec.dumps(header), metadata=encoded, run=0)
 
 
 def _extend_strand(draft: Draft, child: Checkpoint, ids: list[str], messages: Snapshot) -> tuple[str, int]:
