@@ -1,7 +1,7 @@
 import pytest
 from langchain_core.messages import HumanMessage
 
-from tests.sessions.support import CHANNELS, ask, counting_graph, reply, stored_bytes, texts, user
+from tests.sessions.support import CHANNELS, ask, config, counting_graph, reply, stored_bytes, texts, user
 from threadkeep import Conflict, NotFound
 
 
@@ -46,3 +46,15 @@ def test_a_fork_that_cannot_be_made_leaves_nothing(db):
     with pytest.raises(Conflict):
         session.fork(1, id="chat")
     assert [(s.id, s.message_count) for s in db.sessions()] == [("chat", 4)]
+
+
+@pytest.mark.parametrize("channel", CHANNELS)
+@pytest.mark.parametrize("earlier", [[], ["one", "seen 1"]])
+def test_a_fork_keeps_a_turn_that_came_in_one_step_with_its_own(db, channel, earlier):
+    graph = counting_graph(db.saver(), channel)
+    if earlier:
+        ask(graph, "chat", HumanMessage("one"))
+    graph.invoke({"messages": [HumanMessage("two"), HumanMessage("three")]}, config("chat"))
+    fork = db.session("chat").fork(-1)
+    assert b"three" not in stored_bytes(db, fork.id)
+    assert ask(graph, fork.id, HumanMessage("new"))[:-1] == texts(fork)[:-1] == [*earlier, "two", "new"]

@@ -1,67 +1,14 @@
 """The conversation's side of a rewind and a redo, with or without a graph."""
 
-from bisect import bisect_left, bisect_right
-from operator import attrgetter
-from typing import NamedTuple
-
 from threadkeep.errors import Conflict, NotFound, Sealed
 from threadkeep.history import Draft, Thread, pauses
 from threadkeep.history.codec import Codec
 from threadkeep.history.entries import ROOT, Checkpoint, Record
 from threadkeep.history.transcript import Lists, announce, head_lists
 from threadkeep.sessions import head
-from threadkeep.sessions.turns import ancestry
 
 LEFT_PREFIX = "left/"
 """Of the records that hold the conversation as a rewind found it."""
-
-INPUT = "__start__"
-
-
-class Restart(NamedTuple):
-    """Where a graph stood when a turn came."""
-
-    before: Checkpoint | None  # `None` if it had not begun
-    first: Checkpoint  # the oldest one that holds the turn's message
-
-
-class Restarts:
-    """A graph's checkpoints on the way to its latest, oldest first."""
-
-    def __init__(self, thread: Thread) -> None:
-        self._line = [checkpoint for checkpoint in ancestry(thread, thread.latest(ROOT))[::-1] if not checkpoint.hidden]
-        self._lengths = [len(thread.numbers(checkpoint.transcript)) for checkpoint in self._line]
-        oldest = self._line[0]
-        is_opening = INPUT in oldest.channels and self._lengths[0] <= len(thread.numbers(head.current(thread).lists[0]))
-        # A graph that stores only the end of each run has no first checkpoint either, but has freed nothing.
-        self._is_whole = is_opening or not thread.manifest.swept_bytes
-
-    def length_at(self, checkpoint: str) -> int | None:
-        """Of the transcript at this checkpoint, or at the next that was stored. `None` if that has been pruned."""
-        index = min(bisect_left(self._line, checkpoint, key=attrgetter("id")), len(self._line) - 1)
-        return self._lengths[index] if self._is_whole or self._line[0].id <= checkpoint else None
-
-    def of(self, position: int) -> Restart | None:
-        """For the turn that starts there. `None` if its checkpoint has been pruned."""
-        end = first = min(bisect_right(self._lengths, position), len(self._line) - 1)
-        for index in range(first - 1, -1, -1):
-            if self._lengths[index] != self._lengths[first - 1]:
-                break
-            if INPUT in self._line[index].channels:  # the run's input, which holds the turn's message or fetched it
-                end = index
-                break
-        if not (end or self._is_whole):
-            return None
-        return Restart(self._line[end - 1] if end else None, self._line[first])
-
-
-def restart_at(thread: Thread, position: int) -> Restart:
-    if restart := Restarts(thread).of(position):
-        return restart
-    raise NotFound(
-        f"the checkpoint from before that turn of the session {thread.name!r} has been pruned,"
-        " so only its files can be rewound"
-    )
 
 
 def check_header(checkpoint: Checkpoint, codec: Codec) -> None:

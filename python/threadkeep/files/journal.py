@@ -11,12 +11,12 @@ import ormsgpack
 from threadkeep._core import Numbers
 from threadkeep.errors import Damaged
 from threadkeep.files.contents import SECRET_BYTES, Contents
-from threadkeep.files.conversation import Restarts
 from threadkeep.files.states import Change, forbidden
 from threadkeep.history import Thread
 from threadkeep.history.entries import ROOT
 from threadkeep.history.messages import Kind
 from threadkeep.history.transcript import Card, head_lists, read_cards
+from threadkeep.sessions.restarts import Restarts
 from threadkeep.store.files import DONE, EXPIRED, NO_TURN, OPEN, read_file_steps
 from threadkeep.store.sql import Row, now_us
 

@@ -26,6 +26,7 @@ from threadkeep.history import Draft, Thread
 from threadkeep.limits import MAX_FILE_BYTES
 from threadkeep.sessions import head
 from threadkeep.sessions.lease import Lease
+from threadkeep.sessions.restarts import restart_at
 from threadkeep.sessions.turns import TurnLike, position_of
 from threadkeep.store import files as stored
 from threadkeep.store.contents import Object
@@ -43,7 +44,7 @@ def rewind(session: Session, turn: TurnLike, *, files: bool, messages: bool, for
     def look(thread: Thread) -> tuple[int, Timeline]:
         position = position_of(thread, turn)
         if messages and head.has_graph(thread):
-            conversation.check_header(conversation.restart_at(thread, position).first, session._codec)
+            conversation.check_header(restart_at(thread, position).first, session._codec)
         return position, Timeline(thread)
 
     with _holding(session, dry_run):

@@ -1,22 +1,18 @@
 """Putting a graph back to before a turn, without the graph: its old checkpoint is stored again as the latest."""
 
-import uuid
-from datetime import UTC, datetime
 from typing import Any
 
 import ormsgpack
-from langgraph.checkpoint.base.id import uuid6
 
 from threadkeep._core import Numbers
-from threadkeep.errors import Conflict
-from threadkeep.files.conversation import restart_at
 from threadkeep.history import Draft, Thread, pauses
 from threadkeep.history.codec import Codec
-from threadkeep.history.entries import ROOT, Checkpoint, Writes
-from threadkeep.history.messages import MESSAGES, Kind
-from threadkeep.history.thread import NO_NUMBERS
+from threadkeep.history.entries import ROOT, Checkpoint
+from threadkeep.history.messages import MESSAGES
 from threadkeep.history.transcript import announce, head_lists, read_cards
+from threadkeep.langgraph import successors
 from threadkeep.sessions import head
+from threadkeep.sessions.restarts import restart_at
 
 FIRST_METADATA = b'{"source": "update", "step": -1, "parents": {}}'
 NO_STATE: dict[str, Any] = {"channel_versions": {}, "versions_seen": {}, "updated_channels": None}
@@ -24,7 +20,7 @@ NO_STATE: dict[str, Any] = {"channel_versions": {}, "versions_seen": {}, "update
 
 def rewind_graph(draft: Draft, position: int, codec: Codec) -> None:
     thread, lists = draft.thread, head_lists(draft.thread)
-    before, first = restart_at(thread, position)
+    before, first, companions = restart_at(thread, position)
     if before is None:
         own = thread.numbers(head.current(thread).lists.transcript).part(0, position)  # from before the graph came
         empty = Checkpoint(
@@ -35,28 +31,24 @@ def rewind_graph(draft: Draft, position: int, codec: Codec) -> None:
         # It keeps its parent. As the old one's child, it would replay the delta writes that came after that.
         copy = _renewed(thread, before, codec, {})
     draft.add(copy)
-    between = thread.numbers(lists.transcript).part(len(thread.numbers(copy.transcript)), position)
-    if any(card.kind == Kind.USER for card in read_cards(thread, between)):
-        draft.add(_with_messages(draft, copy, _renewed(thread, first, codec, {}), between))
+    if companions:
+        draft.add(_with_companions(draft, copy, _renewed(thread, first, codec, {}), companions))
     announce(draft, lists, head_lists(thread))
     pauses.restate(draft)
 
 
 def _renewed(thread: Thread, checkpoint: Checkpoint, codec: Codec, changes: dict[str, Any]) -> Checkpoint:
     """With an id above all others."""
-    id = str(uuid6())
-    if id <= thread.newest:  # its writer's clock was ahead of this one
-        id = str(uuid.UUID(int=uuid.UUID(thread.newest).int + 1))
-    changes = changes | {"id": id, "ts": datetime.now(UTC).isoformat()}
+    changes = changes | successors.new_stamp(thread)
     if codec.hides_values:
         header = codec.dumps(codec.loads(*checkpoint.header) | changes)
     else:  # whatever else it holds is carried over unopened, so that no stored code runs
         fields = ormsgpack.unpackb(checkpoint.header[1], ext_hook=ormsgpack.Ext, option=ormsgpack.OPT_NON_STR_KEYS)
         header = ("msgpack", ormsgpack.packb(fields | changes, option=ormsgpack.OPT_NON_STR_KEYS))
-    return checkpoint._replace(id=id, header=header)
+    return checkpoint._replace(id=changes["id"], header=header)
 
 
-def _with_messages(draft: Draft, parent: Checkpoint, child: Checkpoint, cards: Numbers) -> Checkpoint:
+def _with_companions(draft: Draft, parent: Checkpoint, child: Checkpoint, cards: Numbers) -> Checkpoint:
     """For a turn that came in one step with earlier ones: `child` with only those added to its parent's messages."""
     thread, write = draft.thread, draft.thread.mirror.write_numbers
     messages = Numbers([card.message for card in read_cards(thread, cards)])
@@ -65,12 +57,4 @@ def _with_messages(draft: Draft, parent: Checkpoint, child: Checkpoint, cards: N
     if child.strands and MESSAGES in child.strands:
         (name, length), (_, start) = child.strands[MESSAGES], (parent.strands or {}).get(MESSAGES, ("", 0))
         return child._replace(strands={**child.strands, MESSAGES: (name, min(length, start + len(messages)))})
-    if MESSAGES in child.deltas:
-        value = write(messages)
-        draft.add(Writes(ROOT, parent.id, child.id, "", 0, False, [(0, MESSAGES, value, (value, False))]))
-        return child._replace(channels={name: held for name, held in child.channels.items() if name != MESSAGES})
-    value = parent.channels.get(MESSAGES, b"")
-    held = thread.fetching(thread.mirror.read_numbers, value) if value else NO_NUMBERS
-    if held is None:
-        raise Conflict(f"the `messages` of the graph that owns the session {thread.name!r} are not a list")
-    return child._replace(channels={**child.channels, MESSAGES: write(held + messages)})
+    return successors.with_messages(draft, parent, child, messages)

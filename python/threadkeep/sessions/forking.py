@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING
@@ -9,10 +10,11 @@ from typing import TYPE_CHECKING
 from threadkeep.errors import Conflict
 from threadkeep.history import Draft, History, Thread, pauses, pruning
 from threadkeep.history.checkpoints import STRAND_PREFIX
-from threadkeep.history.entries import ROOT
+from threadkeep.history.codec import Codec
+from threadkeep.history.entries import ROOT, Checkpoint
 from threadkeep.history.transcript import HEAD_RECORD, announce, head_lists
 from threadkeep.sessions import annotations as message_meta
-from threadkeep.sessions import head, turns
+from threadkeep.sessions import head, restarts, turns
 from threadkeep.sessions.rows import checked_id, new_id, no_such_session
 from threadkeep.sessions.turns import TurnLike
 from threadkeep.store import EVERYONE, connect, contents, files, sessions, threads
@@ -26,7 +28,9 @@ _TABLES = (*_CONVERSATION, files.STEPS.name, contents.COPIES.name)
 """The conversation and its tracked files. Mail and usage stay with the source."""
 
 
-def fork(source: Session, turn: TurnLike | None, id: object) -> Session:
+def fork(
+    source: Session, turn: TurnLike | None, id: object, cut_files: Callable[[Session, threads.Dump, TurnLike], None]
+) -> Session:
     store, tenant = source._engine.store, source._tenant
     name = new_id() if id is None else checked_id(id)
     if turn is not None:
@@ -36,9 +40,7 @@ def fork(source: Session, turn: TurnLike | None, id: object) -> Session:
         raise no_such_session(source.id)
     dump = {table: whole[table] for table in _TABLES}
     if turn is not None:
-        from threadkeep.files.reading import cut_before
-
-        cut_before(source, dump, turn)
+        cut_files(source, dump, turn)
         dump |= _conversation_before(source, dump, turn)
     dump["threads"][0].update(created_at=(now := now_us()), updated_at=now)
     store.run(tenant, threads.restore_thread, name, dump)
@@ -53,7 +55,7 @@ def _conversation_before(source: Session, dump: threads.Dump, turn: TurnLike) ->
 
     def change(draft: Draft) -> None:
         draft.is_sealed |= source._engine.codec.hides_values
-        _cut(draft, turn)
+        _cut(draft, turn, source._codec)
 
     source._check_seal()
     with closing(connect(":memory:")) as scratch:
@@ -64,11 +66,11 @@ def _conversation_before(source: Session, dump: threads.Dump, turn: TurnLike) ->
     return {name: cut[name] for name in _CONVERSATION}
 
 
-def _cut(draft: Draft, turn: TurnLike) -> None:
+def _cut(draft: Draft, turn: TurnLike, codec: Codec) -> None:
     """Leaves only what was there before the turn."""
     thread = draft.thread
     position, lists = turns.position_of(thread, turn), head_lists(thread)
-    line = turns.ancestry(thread, turns.checkpoint_before(thread, position) if head.has_graph(thread) else None)
+    line = restarts.ancestry(thread, _last_checkpoint(draft, position, codec))
     earlier = head.before(draft, position)
     page = thread.everything()
     kept = {HEAD_RECORD, message_meta.RECORD, *head.stretches(thread, earlier)}
@@ -83,3 +85,19 @@ def _cut(draft: Draft, turn: TurnLike) -> None:
     announce(draft, lists, head_lists(thread))
     draft.sweep()
     pauses.restate(draft)
+
+
+def _last_checkpoint(draft: Draft, position: int, codec: Codec) -> Checkpoint | None:
+    """What a graph goes on from, if it had begun before the turn."""
+    thread = draft.thread
+    if not head.has_graph(thread):
+        return None
+    if not (restarts.Restarts(thread).of(position) or restarts.turns_since(thread, None, position)):
+        return None  # what has been pruned came before the graph's first turn
+    restart = restarts.restart_at(thread, position)
+    if not restart.companions:
+        return restart.before
+    from threadkeep.langgraph.rewinding import rewind_graph
+
+    rewind_graph(draft, position, codec)
+    return thread.latest(ROOT)

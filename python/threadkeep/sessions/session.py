@@ -181,9 +181,10 @@ class Session:
 
     def fork(self, turn: TurnLike | None = None, *, id: object = None) -> Session:
         """A new session with this one's conversation, whole or as it was before `turn`."""
+        from threadkeep.files.reading import cut_before
         from threadkeep.sessions import forking
 
-        return forking.fork(self, turn, id)
+        return forking.fork(self, turn, id, cut_before)
 
     def forget(self, message_id: str) -> None:
         """Erases a message's content, with its earlier versions and its copies. Its place in the transcript stays."""

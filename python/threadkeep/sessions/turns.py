@@ -6,10 +6,8 @@ from typing import NamedTuple
 from threadkeep._core import Numbers
 from threadkeep.errors import InvalidInput, NotFound
 from threadkeep.history import Thread
-from threadkeep.history.entries import ROOT, Checkpoint
 from threadkeep.history.messages import Kind
 from threadkeep.history.transcript import head_lists, key_of_id, read_cards
-from threadkeep.sessions import head
 from threadkeep.sessions.reading import Excerpt, Message, excerpt
 
 
@@ -56,30 +54,3 @@ def position_of(thread: Thread, turn: TurnLike) -> int:
     if key_of_id(id) not in positions:
         raise NotFound(f"no turn of the session {thread.name!r} starts with the message {id!r}")
     return positions[key_of_id(id)]
-
-
-def ancestry(thread: Thread, checkpoint: Checkpoint | None) -> list[Checkpoint]:
-    """The root checkpoint and its ancestors, newest first."""
-    found: dict[str, Checkpoint] = {}
-    while checkpoint and checkpoint.id not in found:
-        found[checkpoint.id] = checkpoint
-        checkpoint = thread.checkpoint(ROOT, checkpoint.parent) if checkpoint.parent else None
-    return list(found.values())
-
-
-def checkpoint_before(thread: Thread, position: int) -> Checkpoint | None:
-    """What the graph went on from when the turn at `position` came. `None` if that was before the graph began."""
-    line = [checkpoint for checkpoint in ancestry(thread, thread.latest(ROOT)) if not checkpoint.hidden]
-    earlier = [checkpoint for checkpoint in line if len(thread.numbers(checkpoint.transcript)) <= position]
-    for age, checkpoint in enumerate(earlier):
-        if checkpoint.transcript != earlier[0].transcript:
-            break
-        if "__start__" in checkpoint.channels:  # the run's input, which holds the turn's message or fetched it
-            earlier = earlier[age + 1 :]
-            break
-    if earlier:
-        return earlier[0]
-    cards = read_cards(thread, thread.numbers(head_lists(thread).transcript).part(0, position))
-    if any(card.kind == Kind.USER for card in cards[len(thread.numbers(head.current(thread).lists.transcript)) :]):
-        raise NotFound(f"the checkpoints from before that turn of the session {thread.name!r} have been pruned")
-    return None
