@@ -96,7 +96,8 @@ class Tracker:
         if setting("thread_id") is None or not places:  # outside a thread there is no turn to go back to
             return nullcontext()
         scope, thread = self._scope, checked_id(setting("thread_id"))
-        if not scope._engine.history.thread(thread, scope._engine.seal).version:
+        history = scope._engine.history
+        if not history.read(scope._tenant, history.thread(thread, scope._engine.seal), lambda read: read.version):
             # The saver may not have stored anything yet, so the thread is made as it would make it.
             made = threads.create_thread(thread, checked_name("user id", setting("user_id") or ""), now_us())
             (error,) = scope._engine.store.commit([Write(scope._tenant, [made])])
