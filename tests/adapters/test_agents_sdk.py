@@ -145,3 +145,12 @@ async def test_a_warm_read_sees_what_another_process_added(url, db):
     with threadkeep.open(url) as other:
         await other.session("t").openai().add_items(items[1:])
     assert await ours.get_items() == items
+
+
+async def test_a_rewind_ends_a_pause_for_approval_and_redo_brings_it_back(db):
+    s = db.session()
+    await converse(s, scripted("work", needs_approval=True), "go")
+    s.rewind(1)
+    assert db.sessions()[0].status == s.status == "idle"
+    s.redo()
+    assert db.sessions()[0].status == s.status == "paused"

@@ -6,6 +6,7 @@ from threadkeep.history.codec import Codec
 from threadkeep.history.entries import ROOT, Checkpoint, Record
 from threadkeep.history.transcript import Lists, announce, head_lists
 from threadkeep.sessions import head
+from threadkeep.store.leases import pause_thread
 
 LEFT_PREFIX = "left/"
 """Of the records that hold the conversation as a rewind found it."""
@@ -18,17 +19,20 @@ def check_header(checkpoint: Checkpoint, codec: Codec) -> None:
 
 def put_back(draft: Draft, position: int, codec: Codec) -> None:
     if not head.has_graph(draft.thread):
-        return head.restore(draft, head.before(draft, position))
+        head.restore(draft, head.before(draft, position))
+        return pauses.restate(draft)
     from threadkeep.langgraph.rewinding import rewind_graph
 
     return rewind_graph(draft, position, codec)
 
 
-def remember(draft: Draft, rewind: int) -> None:
-    """Keeps the conversation as it is for `bring_back`."""
+def remember(draft: Draft, rewind: int, *, is_paused: bool) -> None:
+    """Keeps the conversation as it is for `bring_back`. Without a graph, only the thread's row knows of a pause."""
     name = f"{LEFT_PREFIX}{rewind:x}"
-    latest = draft.thread.latest(ROOT)
-    draft.add(Record(ROOT, name, (), latest.id) if latest else head.as_record(head.current(draft.thread), name))
+    if latest := draft.thread.latest(ROOT):
+        return draft.add(Record(ROOT, name, (), latest.id))
+    lists, *rest = head.current(draft.thread)
+    return draft.add(Record(ROOT, name, tuple(lists), (is_paused, *rest)))
 
 
 def remembered(thread: Thread, rewind: int) -> Record:
@@ -44,7 +48,9 @@ def bring_back(draft: Draft, rewind: int) -> None:
     thread = draft.thread
     record = remembered(thread, rewind)
     if not isinstance(record.data, str):
-        return head.restore(draft, head.Head(Lists(*record.encoded), *record.data or ()))
+        was_paused, *rest = record.data
+        draft.calls.append(pause_thread(thread.name, pauses.APPROVAL if was_paused else ""))
+        return head.restore(draft, head.Head(Lists(*record.encoded), *rest))
     # A copy of the old checkpoint would lose its pending tasks, whose ids derive from its own. So what hides it goes.
     lists, page = head_lists(thread), thread.everything()
     newer = {key for key, found in page.checkpoints.items() if (found.root or found.id) > record.data}

@@ -30,6 +30,7 @@ from threadkeep.sessions.restarts import restart_at
 from threadkeep.sessions.turns import TurnLike, position_of
 from threadkeep.store import files as stored
 from threadkeep.store.contents import Object
+from threadkeep.store.leases import read_outcome
 
 if TYPE_CHECKING:
     from threadkeep.sessions.session import Session
@@ -55,12 +56,13 @@ def rewind(session: Session, turn: TurnLike, *, files: bool, messages: bool, for
             raise NotFound(
                 f"the session {session.id!r} no longer keeps the files of that turn: only its messages can be rewound"
             )
+        is_paused, _ = session._engine.store.run(session._tenant, read_outcome, session.id, 0)
         mark = timeline.mark(position if messages else len(timeline))
 
         def change(draft: Draft) -> None:
             if Timeline(draft.thread).mark(position + 1) != timeline.mark(position + 1):
                 raise Conflict(f"the session {session.id!r} changed while it was being rewound")
-            conversation.remember(draft, move.id)
+            conversation.remember(draft, move.id, is_paused=is_paused)
             conversation.put_back(draft, position, session._codec)
 
         stories = stories_of(with_guesses(edits, move.scanner()) if edits else ())

@@ -6,6 +6,8 @@ from threadkeep.history.thread import Thread
 from threadkeep.store.leases import pause_thread, unpause_thread
 
 INTERRUPT = "__interrupt__"
+APPROVAL = "approval"
+"""Where a thread without checkpoints is paused."""
 
 
 def _is_interrupt(writes: Writes) -> bool:

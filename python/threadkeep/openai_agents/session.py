@@ -12,7 +12,7 @@ from agents.usage import Usage
 
 from threadkeep._core import Numbers, Snapshot
 from threadkeep.errors import Conflict, InvalidInput
-from threadkeep.history import Draft, Thread
+from threadkeep.history import Draft, Thread, pauses
 from threadkeep.history.entries import key_of
 from threadkeep.history.messages import Kind, identify
 from threadkeep.history.transcript import Transcript
@@ -30,7 +30,6 @@ if TYPE_CHECKING:
 
 Wrapper = RunContextWrapper[Any] | None
 
-AWAITING_APPROVAL = "approval"
 _OWN_FIELDS = frozenset(["id", "thinking", "note", "lc_source", "turn_carry"])
 """What `append`, `receive` and a summary put in a message, and the Responses API would refuse."""
 
@@ -78,7 +77,7 @@ class AgentsSession:
             append.store(draft)
             # The runner saves a call without its result only when it stops for approval.
             is_paused = not is_whole and open_calls(draft.thread, session._load)
-            draft.calls.append(leases.pause_thread(session.id, AWAITING_APPROVAL if is_paused else ""))
+            draft.calls.append(leases.pause_thread(session.id, pauses.APPROVAL if is_paused else ""))
             if reading:
                 reading.store(draft)
 
