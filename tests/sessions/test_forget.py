@@ -118,3 +118,18 @@ def test_a_sealed_thread_forgets_through_its_serializer(url, kind):
         assert "hunter2" not in repr(list(db.saver().list(config("chat"))))
         assert b"2retnuh" not in stored_bytes(db, "chat")
         assert ask(graph, "chat", "more")[:2] == [GONE, "seen 1"]
+
+
+def test_the_events_so_far_go_too_and_a_run_goes_on_emitting(db, url):
+    session = db.session()
+    with session.run() as run:
+        for piece in ("hunt", "er2", SECRET):
+            run.emit(piece)
+        (id,) = session.append(reply(SECRET))
+        session.forget(id)
+        run.emit("later")
+    with threadkeep.open(url) as other:
+        events = other.session().events()
+        assert [(event.id, event.data) for event in events][:-1] == [(5, "later")]
+        with pytest.raises(threadkeep.Gone):
+            other.session().events(after=1)

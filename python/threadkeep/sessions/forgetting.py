@@ -20,6 +20,7 @@ from threadkeep.sessions import annotations as message_meta
 from threadkeep.sessions import head
 from threadkeep.sessions.redaction import STAND_INS, TELLING_LENGTH, Redactor, texts_of
 from threadkeep.store import search, threads
+from threadkeep.streams.upkeep import erase_events
 
 if TYPE_CHECKING:
     from threadkeep.sessions.session import Session
@@ -31,6 +32,9 @@ _SHAPED = STAND_INS.dialect(Codec(None).dump)
 def forget(session: Session, message_id: str) -> None:
     session._fetch_row()
     session._write(lambda draft: _Forgetting(draft, session._codec, message_id).erase())
+    if session._lease and session._lease.emitter:
+        session._lease.emitter.flush()
+    erase_events(session._engine.streams, session._tenant, session.id)  # any may hold a piece of the message
     session._engine.store.run(session._tenant, search.unindex, [session.id])  # and what was freed leaves the files
     session.refresh()
 

@@ -24,6 +24,7 @@ from threadkeep.store import EVERYONE, Store, leases
 if TYPE_CHECKING:
     from threadkeep.openai_agents.mail import MailQueue
     from threadkeep.sessions.session import Session
+    from threadkeep.streams import Emitter
 
 POLL_S = 0.05
 RENEWALS_PER_LEASE = 3
@@ -46,6 +47,7 @@ class Lease:
         self.guard = leases.hold_lease(session.id, self.token)
         self.is_stopping = self.is_lost = self.has_written = self.has_looked = False
         self.input_queue: MailQueue | None = None
+        self.emitter: Emitter | None = None  # its run's
         self.renewed_at = 0.0
         self.crashed = 0  # the token of a holder that never let go
         self.oldest_mail = 0  # the ticket of what waited longest when it was taken

@@ -34,6 +34,7 @@ class Run:
         self._session, self._lease = session, Lease(session, resume=resume, seconds=lease_seconds)
         guards = (self._lease.guard,)
         self._emitter = session._engine.streams.of_thread(session._tenant, session.id, lambda: guards).emitter()
+        self._lease.emitter = self._emitter
         # Events can pass through a cipher, but not through any other serializer.
         self._has_events = not session._engine.codec.hides_values or session._engine.seal.cipher is not None
         self._is_used = self._is_open = False
