@@ -206,14 +206,7 @@ class Transcript:
             elif key in self.positions:
                 self._edit(self.positions[key], message, kind)
             else:
-                card = Card(message, key, kind, origin.time_ms, origin.run)
-                number = self._thread.mirror.add_card(card)
-                self.cards[number], self.positions[key] = card, len(self._listed)
-                self._listed.append(number)
-                self.entries += (added := Numbers([number]))
-                self.context += added
-                self.shown += Numbers([message])
-                self._saved = None
+                self._extend(Numbers([message]), [(key, kind)], origin)
         return keys
 
     def arrange(self, context: Numbers) -> None:
