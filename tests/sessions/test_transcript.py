@@ -3,11 +3,13 @@ import subprocess
 import sys
 
 import pytest
+from deepagents import create_deep_agent
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 
 import threadkeep
 from tests.sessions.support import (
     CHANNELS,
+    SERIALIZERS,
     Backwards,
     Branded,
     Scripted,
@@ -89,8 +91,6 @@ def test_a_sealed_graph_is_read_through_its_serializer_or_as_placeholders(db, ur
 
 
 def test_a_subagents_messages_are_read_by_their_call(db):
-    from deepagents import create_deep_agent
-
     task = {"id": "call", "name": "task", "args": {"description": "Look it up", "subagent_type": "general-purpose"}}
     model = Scripted(messages=iter([AIMessage("", tool_calls=[task]), AIMessage("Found"), AIMessage("Done")]))
     create_deep_agent(model, checkpointer=db.saver()).invoke({"messages": ["Go"]}, config("chat"))
@@ -117,3 +117,16 @@ def test_the_async_twin_takes_the_same_arguments(name):
     blocking, twin = getattr(Session, name), getattr(AsyncSession, name)
     if not isinstance(blocking, property):
         assert list(inspect.signature(twin).parameters) == list(inspect.signature(blocking).parameters)
+
+
+@pytest.mark.parametrize("kind", [None, *SERIALIZERS])
+def test_what_a_deep_agents_summary_stands_for_is_out_of_context(sqlite_url, kind):
+    with threadkeep.open(sqlite_url, serde=kind and SERIALIZERS[kind]()) as db:
+        agent = create_deep_agent(Scripted(messages=iter(["a", "b"])), checkpointer=db.saver())
+        ask(agent, "chat", "one", "two")
+        cursor = db.session("chat").messages().cursor
+        event = {"cutoff_index": 2, "summary_message": HumanMessage("gist"), "file_path": None}
+        agent.update_state(config("chat"), {"_summarization_event": event})
+        page = db.session("chat").messages(after=cursor)
+        assert (page.reset, [message.in_context for message in page]) == (True, [False, False, True, True])
+        assert [hit.message.in_context for hit in db.search("one")] == ([] if kind else [False])

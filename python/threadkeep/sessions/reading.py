@@ -12,9 +12,10 @@ from threadkeep.history import Thread
 from threadkeep.history.codec import INERT, Codec
 from threadkeep.history.entries import key_of
 from threadkeep.history.messages import Kind
-from threadkeep.history.readable import ToolCall, read_message
+from threadkeep.history.readable import Load, ToolCall, read_message
 from threadkeep.history.transcript import Card, head_lists, message_id, read_cards
 from threadkeep.sessions import annotations as message_meta
+from threadkeep.sessions.cutoff import sent_cards
 from threadkeep.sessions.rows import moment
 
 _CURSOR = re.compile("[0-9]{1,12}-[0-9a-f]{1,16}")
@@ -81,19 +82,21 @@ class Excerpt(NamedTuple):
         return records
 
 
-def excerpt(thread: Thread, numbers: Numbers, positions: Iterable[int]) -> Excerpt:
+def excerpt(thread: Thread, numbers: Numbers, positions: Iterable[int], load: Load | None = None) -> Excerpt:
     """Of the cards `numbers`, which stand at `positions` in the transcript."""
     cards = read_cards(thread, numbers)
-    left = set((numbers - thread.numbers(head_lists(thread).context)).tolist())
+    left = set((numbers - sent_cards(thread, load)).tolist())
     stored = thread.decode_items(Numbers([card.message for card in cards]))
     in_context = [number not in left for number in numbers.tolist()]
     patches = message_meta.patches_of(thread, (card.key for card in cards))
     return Excerpt(positions, cards, in_context, partial(stored.rebuild, INERT), patches)
 
 
-def window(thread: Thread, last: int | None, after: str | None, before: int | None) -> tuple[Excerpt, str, bool]:
+def window(
+    thread: Thread, last: int | None, after: str | None, before: int | None, load: Load | None = None
+) -> tuple[Excerpt, str, bool]:
     """The entries that `Session.messages` was asked for, the cursor at their end, and whether `after` was void."""
-    entries, context = map(thread.numbers, head_lists(thread))
+    entries, context = thread.numbers(head_lists(thread).transcript), sent_cards(thread, load)
     start, stop = 0, len(entries) if before is None else min(before, len(entries))
     reset = False
     if after:
@@ -106,7 +109,7 @@ def window(thread: Thread, last: int | None, after: str | None, before: int | No
         reset = reset or (bool(after) and stop - last > start)  # the page would leave a gap
         start = max(start, stop - last)
     return (
-        excerpt(thread, entries.part(start, stop), range(start, stop)),
+        excerpt(thread, entries.part(start, stop), range(start, stop), load),
         _cursor(thread, entries, context, stop),
         reset,
     )

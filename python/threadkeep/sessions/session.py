@@ -124,7 +124,7 @@ class Session:
             if (last, after, before) != (None, None, None):
                 raise InvalidInput("a subagent's messages are read whole: give `call` alone")
             return Messages(self._read(partial(subagents.conversation, call=call)).records(self._codec))
-        excerpt, cursor, reset = self._read(partial(reading.window, last=last, after=after, before=before))
+        excerpt, cursor, reset = self._read(lambda thread: reading.window(thread, last, after, before, self._load))
         return Messages(excerpt.records(self._codec), cursor, reset)
 
     def turns(self) -> list[Turn]:

@@ -1,20 +1,18 @@
 """The context as a model is sent it, cached beside the thread so that each message is converted once."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from threadkeep._core import Numbers, fresh, refreshed
 from threadkeep.history import Thread
 from threadkeep.history.codec import INERT
-from threadkeep.history.entries import ROOT
 from threadkeep.history.messages import Kind
 from threadkeep.history.readable import Load, read_message
 from threadkeep.history.thread import NO_NUMBERS
 from threadkeep.history.transcript import head_lists, read_cards
+from threadkeep.sessions.cutoff import encoded_event, find_cutoff
 from threadkeep.sessions.units import Counter, Member, Sent, Unit, grouped
 
 MESSAGE_BYTES = 2500
-SUMMARY_EVENT = "_summarization_event"
-"""The channel in which deepagents keeps a summary, and how many of the messages it stands for."""
 
 
 class Window(NamedTuple):
@@ -38,8 +36,7 @@ class View:
 
     @classmethod
     def of(cls, thread: Thread, load: Load | None) -> "View":
-        latest, view = thread.latest(ROOT), thread.derived.get(cls)
-        event = latest.channels.get(SUMMARY_EVENT) if latest else None
+        event, view = encoded_event(thread), thread.derived.get(cls)
         if not (isinstance(view, cls) and view._event == event and view._load == load):
             view = thread.derived[cls] = cls(load, event)
         return view
@@ -68,7 +65,7 @@ class View:
         if shared and (summary_left or any(member.kind == Kind.SUMMARY for member in arrived)):
             shared, arrived = 0, self._members(thread, context)
         if self._event and (not shared or shared < len(self._context)):
-            shared, arrived = 0, self._after_event(thread, self._event, self._members(thread, context))
+            shared, arrived = 0, self._after_cutoff(thread, self._members(thread, context))
         reopened = self._reopen(shared)
         if not shared:
             self._summary = max((member.card for member in arrived if member.kind == Kind.SUMMARY), default=0)
@@ -98,16 +95,10 @@ class View:
             for number, card, message in zip(numbers.tolist(), cards, stored, strict=True)
         ]
 
-    def _after_event(self, thread: Thread, encoded: bytes, members: list[Member]) -> list[Member]:
-        event: Any = thread.decode([encoded]).rebuild(INERT)[0]
-        if not isinstance(event, dict):
-            event = self._load(event) if self._load else None
-        if not (isinstance(event, dict) and isinstance(cutoff := event.get("cutoff_index"), int)):
+    def _after_cutoff(self, thread: Thread, members: list[Member]) -> list[Member]:
+        if (cutoff := find_cutoff(thread, self._load)) is None:
             return members
-        return [
-            Member(0, Kind.SUMMARY, read_message(event.get("summary_message"), self._load), True),
-            *members[cutoff:],
-        ]
+        return [Member(0, Kind.SUMMARY, read_message(cutoff.summary, self._load), True), *members[cutoff.length :]]
 
 
 class Tally:

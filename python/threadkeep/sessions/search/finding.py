@@ -72,14 +72,14 @@ def _find(scope: Scope, query: Query, wanted: int, only: str | None) -> Hits[Ses
 
 
 def _matches(session: Session, cards: list[int], query: Query, most: int) -> list[Hit[Session]]:
-    messages = session._read(partial(_still_there, cards)).records(session._codec)
+    messages = session._read(partial(_still_there, session, cards)).records(session._codec)
     return [Hit(session, message, snippet) for message in messages if (snippet := query.snippet(message.text))][:most]
 
 
-def _still_there(cards: list[int], thread: Thread) -> Excerpt:
+def _still_there(session: Session, cards: list[int], thread: Thread) -> Excerpt:
     entries = thread.numbers(head_lists(thread).transcript)
     positions = {card: position for card in cards if (position := entries.position(card)) is not None}
-    return excerpt(thread, Numbers([*positions]), positions.values())
+    return excerpt(thread, Numbers([*positions]), positions.values(), session._load)
 
 
 def _checked_query(text: str) -> Query:
