@@ -88,7 +88,11 @@ def size():
 def write_and_replay(events):
     """Seconds to write, then to replay, for us and then for the plain table."""
     with scratch() as path, threadkeep.open(path) as db, plain_table(path) as table:
-        db.stream("warm-up").close(events[:1])
+        warm_up = db.stream("warm-up")  # a connection prepares each statement once
+        warm_up.append(events[0])
+        warm_up.append(events[0])
+        warm_up.close()
+        deque(warm_up.follow(), 0)
         stream, chunks = db.stream("reply"), list(batches(events))
         return (
             seconds(lambda: ([stream.extend(chunk) for chunk in chunks], stream.close())),

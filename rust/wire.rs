@@ -4,6 +4,7 @@ use crate::error::{Damage, Decoded};
 
 const CUT_SHORT: Damage = Damage("a value is cut short");
 
+#[inline]
 pub fn put_varint(out: &mut Vec<u8>, mut value: u64) {
     while value >= 0x80 {
         out.push(value as u8 | 0x80);

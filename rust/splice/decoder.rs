@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use super::Kind;
 use super::chunk::{Chunk, Layout};
 use super::state::{Edit, State};
+use super::wrap::Restorer;
 use crate::error::{Damage, Decoded};
 
 #[derive(Default)]
@@ -15,7 +16,7 @@ pub struct Decoder {
     waiting: VecDeque<Vec<u8>>,
     chunk: Option<Chunk>,
     edit: Edit,
-    wrapped: Vec<u8>,
+    restorer: Restorer,
 }
 
 impl Decoder {
@@ -56,7 +57,7 @@ impl Decoder {
         if self.decoded != after + 1 {
             return Err(Damage("a chunk of events is missing"));
         }
-        let plain = &self.state.bases[0].bytes;
-        Ok(Some((self.edit.kind, self.edit.wrap.map_or(plain, |wrap| wrap.restore(plain, &mut self.wrapped)))))
+        let plain = self.state.bases[0].bytes.as_slice();
+        Ok(Some((self.edit.kind, self.edit.wrap.map_or(plain, |wrap| self.restorer.restore(wrap, plain)))))
     }
 }

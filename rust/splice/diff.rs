@@ -11,7 +11,7 @@ const HUNK_COST: usize = 3;
 const ANCHOR: usize = 12;
 const NEAR: usize = 76;
 /// After so many bytes without an anchor, the rest of the base is searched for a longer one.
-const PATIENCE: usize = 64;
+pub const PATIENCE: usize = 64;
 const FAR_ANCHOR: usize = 32;
 const FAR_STRIDE: usize = 16;
 /// A mark is only followed for a change this short; a longer one may hide bytes that did not change.
@@ -106,8 +106,8 @@ impl Search<'_> {
             let is_likely = seen[bit as usize / 64] >> (bit % 64) & 1 == 1;
             let mut found =
                 is_likely.then(|| near.windows(ANCHOR).position(|it| it == anchor)).flatten().map(|at| old + at);
-            if found.is_none() && skipped >= PATIENCE {
-                let far = self.far.get_or_insert_with(|| FarIndex::new(self.old));
+            if found.is_none() && skipped >= PATIENCE && self.old.len() - old >= FAR_ANCHOR {
+                let far = self.far.get_or_insert_with(|| FarIndex::new(self.old, old));
                 found = far.find(self.old, old, &self.new[new + skipped..]);
             }
             if let Some(at) = found {
@@ -121,8 +121,9 @@ impl Search<'_> {
     }
 }
 
-/// Hash chains, in ascending order, over every `FAR_STRIDE`th position of a base.
+/// Hash chains, in ascending order, over every `FAR_STRIDE`th position of what is left of a base.
 struct FarIndex {
+    start: usize,
     heads: Vec<u32>,
     next: Vec<u32>,
 }
@@ -131,9 +132,12 @@ impl FarIndex {
     const END: u32 = u32::MAX;
     const TRIES: usize = 8;
 
-    fn new(base: &[u8]) -> Self {
+    fn new(base: &[u8], from: usize) -> Self {
+        let start = from - from % FAR_STRIDE;
+        let base = &base[start..];
         let entries = (base.len() + FAR_STRIDE).saturating_sub(FAR_ANCHOR) / FAR_STRIDE;
-        let mut index = Self { heads: vec![Self::END; (2 * entries).next_power_of_two()], next: vec![0; entries] };
+        let mut index =
+            Self { start, heads: vec![Self::END; (2 * entries).next_power_of_two()], next: vec![0; entries] };
         for entry in (0..entries).rev() {
             let slot = index.slot(&base[entry * FAR_STRIDE..]);
             index.next[entry] = std::mem::replace(&mut index.heads[slot], entry as u32);
@@ -148,7 +152,7 @@ impl FarIndex {
     /// Where `text` starts in `base`, at or after `from`, which never moves back between calls.
     fn find(&mut self, base: &[u8], from: usize, text: &[u8]) -> Option<usize> {
         let anchor = text.get(..FAR_ANCHOR)?;
-        let slot = self.slot(anchor);
+        let (base, from, slot) = (&base[self.start..], from - self.start, self.slot(anchor));
         while self.heads[slot] != Self::END && self.heads[slot] as usize * FAR_STRIDE < from {
             self.heads[slot] = self.next[self.heads[slot] as usize];
         }
@@ -157,6 +161,7 @@ impl FarIndex {
             .take(Self::TRIES)
             .map(|entry| entry * FAR_STRIDE)
             .find(|&at| &base[at..at + FAR_ANCHOR] == anchor)
+            .map(|at| self.start + at)
     }
 }
 
@@ -168,14 +173,20 @@ fn hash(bytes: &[u8]) -> u64 {
     word(bytes).wrapping_mul(0x9E37_79B9_7F4A_7C15)
 }
 
-fn common_prefix(a: &[u8], b: &[u8]) -> usize {
+pub fn common_prefix(a: &[u8], b: &[u8]) -> usize {
     const BLOCK: usize = 512; // long enough for the C library's vector comparison to pay
     let length = a.len().min(b.len());
     let mut same = 0;
     while same + BLOCK <= length && a[same..same + BLOCK] == b[same..same + BLOCK] {
         same += BLOCK;
     }
-    for (x, y) in a[same..length].chunks_exact(8).zip(b[same..length].chunks_exact(8)) {
+    for (x, y) in a[same..length].as_chunks::<32>().0.iter().zip(b[same..length].as_chunks().0) {
+        if x != y as &[u8; 32] {
+            break;
+        }
+        same += 32;
+    }
+    for (x, y) in a[same..length].as_chunks::<8>().0.iter().zip(b[same..length].as_chunks::<8>().0) {
         let different = word(x) ^ word(y);
         if different != 0 {
             return same + different.trailing_zeros() as usize / 8;

@@ -5,7 +5,7 @@ use std::mem;
 use super::Kind;
 use super::chunk::{self, Layout};
 use super::decoder::Decoder;
-use super::diff::{diff, resembles};
+use super::diff::{PATIENCE, diff, resembles};
 use super::record::{self, Columns};
 use super::state::{Edit, Hunk, MAX_BASES, State};
 use super::wrap::Wrap;
@@ -189,8 +189,9 @@ impl Chooser {
     fn search(&mut self, state: &State, event: &[u8]) -> Option<(usize, usize)> {
         let large_cost = event.len() / 2 + 16;
         let small_cost = SMALL_COST.min(large_cost);
+        let quick_cost = small_cost.min(PATIENCE - 1); // below which a wrong base is given up without being indexed
         let expected = state.bases.get(self.previous);
-        let cost = expected.and_then(|base| diff(base, event, small_cost, &mut self.best));
+        let cost = expected.and_then(|base| diff(base, event, quick_cost, &mut self.best));
         let mut found = cost.map(|cost| (self.previous, cost));
         let usual_cost = (self.costs[1] + 16).min(SMALL_COST / 2).min(event.len() / 4);
         if cost.is_some_and(|cost| cost <= usual_cost) {
@@ -208,7 +209,13 @@ impl Chooser {
         };
         let tries = if self.misses >= MISSES_BEFORE_REST { LARGE_TRIES } else { SMALL_TRIES };
         for &index in self.others.iter().take(tries).filter(|&&index| index != self.previous) {
-            attempt(index, small_cost, &mut found);
+            attempt(index, quick_cost, &mut found);
+        }
+        if found.is_none() && small_cost > quick_cost {
+            let others = self.others.iter().copied().take(tries).filter(|&index| index != self.previous);
+            for index in expected.map(|_| self.previous).into_iter().chain(others) {
+                attempt(index, small_cost, &mut found);
+            }
         }
         if found.is_none() && large_cost > small_cost {
             // A state that grew by much is far in length from its base, but that base is recent.

@@ -33,6 +33,7 @@ const OUT_OF_BOUNDS: Damage = Damage("an event's record points outside its base"
 struct Keys(FxHashMap<u32, usize>);
 
 impl Keys {
+    #[inline]
     fn column(&mut self, following: &[u8]) -> usize {
         let key = following.first_chunk().map_or(following.len() as u32, |bytes| u32::from_le_bytes(*bytes));
         let used = self.0.len();

@@ -3,6 +3,8 @@
 use base64_simd::{AsOut, STANDARD};
 use memchr::{memchr, memrchr};
 
+use super::diff::common_prefix;
+
 const SHORTEST_RUN: usize = 64;
 
 /// How many of an event's bytes lie on each side of the run.
@@ -36,16 +38,72 @@ impl Wrap {
     pub fn fits(self, plain_length: usize) -> bool {
         self.before + self.after <= plain_length
     }
+}
 
-    /// The event that `plain` was stripped from, built at the start of `buffer`.
-    pub fn restore<'a>(self, plain: &[u8], buffer: &'a mut Vec<u8>) -> &'a [u8] {
-        let (head, rest) = plain.split_at(self.before);
-        let (run, foot) = rest.split_at(rest.len() - self.after);
-        let end = head.len() + STANDARD.encoded_length(run.len());
-        buffer.resize(buffer.len().max(end + foot.len()), 0);
-        buffer[..head.len()].copy_from_slice(head);
-        let _ = STANDARD.encode(run, buffer[head.len()..end].as_out());
-        buffer[end..end + foot.len()].copy_from_slice(foot);
-        &buffer[..end + foot.len()]
+/// Puts stripped events back into base64.
+///
+/// A growing snapshot would be encoded whole each time, so the text of long runs is kept. What comes
+/// before the snapshot varies in length and so shifts it against base64's groups of three bytes:
+/// there is a kept text for each shift.
+#[derive(Default)]
+pub struct Restorer {
+    /// Most recently used first.
+    kept: [Kept; 3],
+}
+
+/// The end of a run, and its text, which starts at `Kept::ROOM`.
+#[derive(Default)]
+struct Kept {
+    plain: Vec<u8>,
+    text: Vec<u8>,
+}
+
+impl Kept {
+    /// A run is kept from here on, and looked for within `DRIFT` of here. Both are whole groups.
+    const START: usize = 384;
+    const DRIFT: usize = 96;
+    const SHORTEST_RUN: usize = 1024;
+    /// For all of an event that comes before the kept text.
+    const ROOM: usize = 1024;
+    const LONGEST_HEAD: usize = Self::ROOM - (Self::START + Self::DRIFT) / 3 * 4;
+
+    fn start_in(&self, run: &[u8]) -> Option<usize> {
+        let opening = self.plain.first_chunk::<16>()?;
+        let mut starts = (Self::START - Self::DRIFT..=Self::START + Self::DRIFT).step_by(3);
+        starts.find(|&start| run[start..].first_chunk() == Some(opening))
+    }
+}
+
+impl Restorer {
+    /// The event that `plain` was stripped from.
+    pub fn restore(&mut self, wrap: Wrap, plain: &[u8]) -> &[u8] {
+        let (head, rest) = plain.split_at(wrap.before);
+        let (run, foot) = rest.split_at(rest.len() - wrap.after);
+        if run.len() < Kept::SHORTEST_RUN || head.len() > Kept::LONGEST_HEAD {
+            let Kept { plain, text } = &mut self.kept[2];
+            plain.clear();
+            text.clear();
+            text.extend_from_slice(head);
+            STANDARD.encode_append(run, text);
+            text.extend_from_slice(foot);
+            return text;
+        }
+        let found = self.kept.iter().enumerate().find_map(|(index, kept)| Some((index, kept.start_in(run)?)));
+        let (index, start) = found.unwrap_or((2, Kept::START));
+        self.kept[..=index].rotate_right(1);
+        let Kept { plain, text } = &mut self.kept[0];
+        let (opening, rest) = run.split_at(start);
+
+        let groups = common_prefix(plain, rest) / 3;
+        plain.truncate(3 * groups);
+        plain.extend_from_slice(&rest[3 * groups..]);
+        text.resize(Kept::ROOM + 4 * groups, 0);
+        STANDARD.encode_append(&rest[3 * groups..], text);
+        text.extend_from_slice(foot);
+
+        let run_start = Kept::ROOM - start / 3 * 4;
+        let _ = STANDARD.encode(opening, text[run_start..Kept::ROOM].as_out());
+        text[run_start - head.len()..run_start].copy_from_slice(head);
+        &text[run_start - head.len()..]
     }
 }
