@@ -58,6 +58,10 @@ def runs(*firsts, length=1):
     return varint(len(firsts)) + b"".join(first + varint(length) for first in firsts)
 
 
+def opaque(data):
+    return b"\x07\x07msgpack\x00\x00" + varint(len(data) + 1) + data
+
+
 def batch(lane, items):
     return number(lane, 0) + varint(len(items)) + b"".join(varint(len(item)) + item for item in items)
 
@@ -73,6 +77,6 @@ def log_block(items, *entries):
     return _core.pack_block(ormsgpack.packb((0, 1, items, entries, None)))
 
 
-def checkpoint(value=b"\x00", transcript=b""):
+def checkpoint(value=b"\x00", transcript=b"", metadata=b"{}"):
     header = ["msgpack", ormsgpack.packb({"id": "z"})]
-    return [0, "", "z", None, header, b"{}", {"value": value}, [], None, 0, "", transcript, transcript, False]
+    return [0, "", "z", None, header, metadata, {"value": value}, [], None, 0, "", transcript, transcript, False]

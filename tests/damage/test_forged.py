@@ -98,3 +98,25 @@ def test_earlier_states_that_lead_to_each_other_are_damage(copies):
     forging.make_thread(path := next(copies), "bad", forging.log_block(b"", record))
     with threadkeep.open(path) as db, pytest.raises(Damaged, match="earlier state"):
         db.session("bad")._write(lambda draft: head.before(draft, 0))
+
+
+@pytest.mark.parametrize(
+    "packed",
+    [b"\x81\x80\x01", b"\x81\xa7content" + b"\x91\x82\xa4type\xabtool_result\xa7content" * 480 + b"\xa1a"],
+    ids=["dict_as_key", "deep"],
+)
+def test_a_message_that_cannot_be_read_is_a_placeholder(copies, packed):
+    card = b"\x0c\x00\x03\x02\x03\x04\x03\x00\x03\x00"
+    items = forging.batch(0, [forging.opaque(packed)]) + forging.batch(3, [card])
+    entry = forging.checkpoint(transcript=b"\x0d" + forging.runs(forging.number(3, 0)))
+    forging.make_thread(path := next(copies), "bad", forging.log_block(items, entry))
+    with threadkeep.open(path) as db:
+        assert [message.text for message in db.session("bad").messages()] == ["[unreadable]"]
+        assert_bystanders_read_on(db)
+
+
+def test_a_send_with_a_malformed_timeout_is_damage(copies):
+    send = b"\x0b\x02\x03\x00\x05\x02n\x08\x00"
+    forging.make_thread(path := next(copies), "bad", forging.log_block(b"", forging.checkpoint(send)))
+    with threadkeep.open(path) as db, pytest.raises(Damaged, match="Send"):
+        db.saver().get_tuple(thread("bad"))

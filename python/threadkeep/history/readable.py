@@ -9,6 +9,7 @@ import ormsgpack
 from threadkeep._core import Opaque
 from threadkeep.errors import Sealed
 from threadkeep.history.messages import Kind, fields_of, identify
+from threadkeep.history.packed import MALFORMED
 
 UNREADABLE = "[unreadable]"
 NOTE_SEPARATOR = "\n\n"
@@ -41,10 +42,16 @@ class Readable(NamedTuple):
 
 def read_message(stored: Any, load: Load | None = None) -> Readable:
     """Reads a value rebuilt with `INERT`. `load` is the user's own serializer, for a sealed thread."""
+    if fields := opened(stored, load):
+        try:
+            return _read(fields)
+        except RecursionError:  # a serializer's bytes may nest deeper than Python does
+            pass
     kind = identify(stored)[1]
-    fields = opened(stored, load)
-    if not fields:
-        fields = {"role": _ROLES.get(kind, "user" if kind == Kind.SUMMARY else "unknown"), "content": UNREADABLE}
+    return _read({"role": _ROLES.get(kind, "user" if kind == Kind.SUMMARY else "unknown"), "content": UNREADABLE})
+
+
+def _read(fields: dict[str, Any]) -> Readable:
     blocks = blocks_of(fields.get("content"))
     id, note = fields.get("id"), _string(extra(fields, "note"))
     text = text_of(fields.get("output") if "content" not in fields else fields["content"])
@@ -149,7 +156,7 @@ def opened(stored: Any, load: Load | None) -> dict[str, Any]:
         if load is not None:
             return dict(fields_of(load(stored)))
         return fields_of(_unpack(stored.data)) if stored.tag == "msgpack" else {}
-    except (Sealed, ValueError, RecursionError):
+    except (Sealed, *MALFORMED):
         return {}
 
 

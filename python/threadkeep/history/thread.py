@@ -187,10 +187,12 @@ class Thread:
     def _open(self, stored: list[bytes]) -> list[bytes]:
         """Decrypts blocks, and sees that unpacking them is allowed."""
         blocks = [*map(self.seal.open, stored)]
-        self._allowance.stored_bytes += sum(map(len, stored))
         if self._is_limited:
+            self._allowance.count_once(stored)
             self.mirror.allow(self._allowance.bytes)
             self._allowance.spend(sum(map(_core.payload_size, blocks)))
+        else:  # somebody else may write it yet
+            self._allowance.stored_bytes += sum(map(len, stored))
         return blocks
 
     def _unpack(self, payload: bytes) -> Any:

@@ -11,8 +11,9 @@ from threadkeep import _core
 from threadkeep.errors import Damaged
 from threadkeep.history.entries import Checkpoint, Entry, Record, Writes
 from threadkeep.history.manifest import LANE_STARTS, Manifest
-from threadkeep.limits import UNTRUSTED_BYTES, UNTRUSTED_GROWTH
+from threadkeep.limits import OBJECT_BYTES, UNTRUSTED_BYTES, UNTRUSTED_GROWTH
 
+KEY_BYTES = 16
 LANE_NUMBERS = LANE_STARTS[1] // 2
 
 
@@ -21,10 +22,18 @@ class Allowance:
 
     def __init__(self) -> None:
         self.stored_bytes = self.spent_bytes = 0
+        self._counted: set[bytes] = set()
 
     @property
     def bytes(self) -> int:
         return UNTRUSTED_BYTES + UNTRUSTED_GROWTH * self.stored_bytes
+
+    def count_once(self, blocks: Iterable[bytes]) -> None:
+        """Or else a read that is refused would be allowed more each time that it was tried."""
+        for block in blocks:
+            if (key := block[:KEY_BYTES]) not in self._counted:
+                self._counted.add(key)
+                self.stored_bytes += len(block)
 
     def spend(self, size: int) -> None:
         self.spent_bytes += size
@@ -39,6 +48,7 @@ def check_entries(entries: Iterable[Entry], allowance: Allowance) -> None:
         if isinstance(entry, Checkpoint):
             tag, header = entry.header
             allowance.spend(_core.packed_weight(header) if tag == "msgpack" else 0)
+            allowance.spend(OBJECT_BYTES * sum(map(entry.metadata.count, b"[{,")))
             if type(json.loads(entry.metadata.decode())) is not dict:
                 raise Damaged("a checkpoint's metadata is malformed")
 

@@ -8,8 +8,10 @@ import ormsgpack
 from langgraph.checkpoint.serde.jsonplus import EXT_PYDANTIC_V2, JsonPlusSerializer
 from pydantic import BaseModel
 
+from threadkeep.errors import Damaged
 from threadkeep.history.codec import Classes, Codec, Serializer
 from threadkeep.history.messages import MESSAGE_SHAPES, WRAPPER_SHAPES, Shape
+from threadkeep.history.packed import MALFORMED
 from threadkeep.history.serializers import codec_for, unwrap
 
 
@@ -51,4 +53,7 @@ def _revive(serde: JsonPlusSerializer, shape: int, fields: dict[str, Any]) -> An
 
 def _wrap(shape: int, fields: dict[str, Any]) -> Any:
     cls = wrapper_classes()[shape]
-    return cls(**fields) if cls else fields
+    try:
+        return cls(**fields) if cls else fields
+    except MALFORMED as error:
+        raise Damaged(f"a stored {cls.__name__} is malformed: {error}") from error

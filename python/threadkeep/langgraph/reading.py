@@ -13,7 +13,7 @@ from langgraph.checkpoint.base import CheckpointTuple, DeltaChannelHistory
 from langgraph.checkpoint.serde.types import _TranscriptRef
 
 from threadkeep._core import Snapshot
-from threadkeep.errors import Damaged, Sealed
+from threadkeep.errors import Damaged, Forbidden, Sealed
 from threadkeep.history import Thread
 from threadkeep.history.checkpoints import DeltaHistory, Pending, delta_histories, pending_writes
 from threadkeep.history.codec import Codec
@@ -106,8 +106,8 @@ def everybodys(
 def _passing_over(thread: Thread) -> Iterator[None]:
     try:
         yield
-    except (Damaged, Sealed) as error:
-        if isinstance(error, Sealed) and thread.is_trusted:  # it is the caller who lacks the key
+    except (Damaged, Forbidden, Sealed) as error:
+        if thread.is_trusted and not isinstance(error, Damaged):  # it is the caller who lacks a key or a right
             raise
         logging.getLogger("threadkeep").warning("the listing leaves out the thread %r: %s", thread.name, error)
 

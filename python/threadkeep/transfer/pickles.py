@@ -3,6 +3,7 @@
 import io
 import operator
 import pickle
+import pickletools
 import pkgutil
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from threadkeep._core import Opaque
+from threadkeep.errors import Damaged
 from threadkeep.history.messages import Shape
 
 MakeMessage = Callable[[str, str, dict[str, Any]], Any]
@@ -81,6 +83,9 @@ class _Plain:
 
 def split(data: bytes, make_message: MakeMessage) -> Any:
     """A checkpoint as a dict, in which each value that is not plain is a pickle of its own. Else one `Opaque`."""
+    # The unpickler would make room for as many objects as a number says.
+    if any(code.name.endswith("PUT") and (place or 0) > len(data) for code, place, _ in pickletools.genops(data)):
+        raise Damaged("a pickle numbers more objects than it holds")
     whole = _StubUnpickler(io.BytesIO(data)).load()
     if not (type(whole) is dict and type(whole.get("channel_values")) is dict and "channel_versions" in whole):
         return Opaque("pickle", data)
