@@ -116,7 +116,7 @@ class Thread:
         self.is_trusted = origin in ("", self.store.origin)
         if self._is_limited or not self.is_trusted:
             self._is_limited, self._allowance.spent_bytes = not (self.is_trusted or self.is_vouched_for), 0
-            self.mirror.allow(self._allowance.bytes if self._is_limited else None)
+            self.mirror.allow(self._allowance.total_bytes if self._is_limited else None)
         if self.is_sound and version == self.version:
             return None
         was_sound, self.is_sound = self.is_sound, False
@@ -189,7 +189,7 @@ class Thread:
         blocks = [*map(self.seal.open, stored)]
         if self._is_limited:
             self._allowance.count_once(stored)
-            self.mirror.allow(self._allowance.bytes)
+            self.mirror.allow(self._allowance.total_bytes)
             self._allowance.spend(sum(map(_core.payload_size, blocks)))
         else:  # somebody else may write it yet
             self._allowance.stored_bytes += sum(map(len, stored))

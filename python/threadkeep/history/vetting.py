@@ -25,7 +25,7 @@ class Allowance:
         self._counted: set[bytes] = set()
 
     @property
-    def bytes(self) -> int:
+    def total_bytes(self) -> int:
         return UNTRUSTED_BYTES + UNTRUSTED_GROWTH * self.stored_bytes
 
     def count_once(self, blocks: Iterable[bytes]) -> None:
@@ -37,7 +37,7 @@ class Allowance:
 
     def spend(self, size: int) -> None:
         self.spent_bytes += size
-        if self.spent_bytes > self.bytes:
+        if self.spent_bytes > self.total_bytes:
             raise Damaged("it unfolds past the limit for what somebody else wrote (a saver with trust=True has none)")
 
 
