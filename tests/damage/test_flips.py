@@ -80,3 +80,10 @@ def test_a_damaged_search_index_is_made_again(copies, seed, deleting):
         if deleting:
             db.session("bystander").delete()
         assert hits(db) == expected != []
+
+
+def test_a_flip_that_leaves_the_schema_without_valid_text(copies):
+    path = Path(next(copies))
+    path.write_bytes(path.read_bytes().replace(b"CREATE TABLE", b"CREATE T\xc1BLE"))
+    with pytest.raises(Damaged):
+        threadkeep.open(path)

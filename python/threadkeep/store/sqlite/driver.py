@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from threadkeep.errors import Closed, DiskFull, ThreadkeepError
+from threadkeep.errors import Closed, Damaged, DiskFull, ThreadkeepError
 from threadkeep.forks import ForkAware
 from threadkeep.store.local import Driver
 from threadkeep.store.sql import PROCEDURES, Call, Operation, R, Tenant, Transaction
@@ -207,6 +207,8 @@ class SqliteDriver(Driver, ForkAware):
             if file.lacks_room_to_open(error) and reserve.spare(self.path):
                 return self._use(slot, work)
             raise file.explain(error, self.path) from error
+        except UnicodeDecodeError as error:  # SQLite's own error, which quotes the damaged part
+            raise Damaged(f"{self.path} is damaged: {error.object.decode(errors='replace')!r:.200}") from error
 
     def _erase(self) -> None:
         """Erases now, or keeps trying in the background for as long as something is in the way."""
