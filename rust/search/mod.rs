@@ -8,7 +8,6 @@ mod words;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyString;
-use rustc_hash::FxHashSet;
 
 use self::postings::{Document, Posting};
 use self::words::Term;
@@ -86,14 +85,10 @@ pub fn merge_volumes(py: Python<'_>, shards: Vec<(u32, PyBackedBytes)>) -> PyRes
 /// Each shard without these spans, or `None` for one that has nothing of them.
 #[pyfunction]
 pub fn without_spans(py: Python<'_>, shards: Vec<PyBackedBytes>, spans: Vec<u32>) -> PyResult<Vec<Option<Vec<u8>>>> {
-    let (spans, mut all) = (FxHashSet::from_iter(spans), Vec::new());
-    let rewrite = |shard: &PyBackedBytes| -> Decoded<_> {
-        all.clear();
-        postings::read(shard, 0, &mut all)?;
-        let before = all.len();
-        all.retain(|&posting| !spans.contains(&(posting as Document / SPAN)));
-        Ok((all.len() < before).then(|| postings::write(&all)))
-    };
+    let start = |span: u32| span.saturating_mul(SPAN);
+    let mut gone: Vec<_> = spans.into_iter().map(|span| start(span)..start(span).saturating_add(SPAN)).collect();
+    gone.sort_unstable_by_key(|range| range.start);
+    let rewrite = |shard: &PyBackedBytes| postings::without(shard, &gone);
     let bytes = shards.iter().map(|shard| shard.len()).sum();
     Ok(detach_if_large(py, bytes, || shards.iter().map(rewrite).collect::<Decoded<_>>())?)
 }

@@ -3,6 +3,8 @@
 //! A *volume* is cut into 2^n *shards* by the top bits of its terms, so a lookup reads one shard. A shard
 //! lists its terms in order, each as a varint of the step from the last, then its documents likewise.
 
+use std::ops::Range;
+
 use super::words::Term;
 use crate::error::{Damage, Decoded};
 use crate::wire::{Reader, put_bytes, put_varint};
@@ -69,6 +71,46 @@ pub fn read(shard: &[u8], offset: Document, out: &mut Vec<Posting>) -> Decoded<(
     Ok(())
 }
 
+/// The shard less the documents in `gone`, which are in order, or `None` if it has none of them.
+///
+/// Only the step that follows a removed document changes, so the rest is copied and not written anew.
+pub fn without(shard: &[u8], gone: &[Range<Document>]) -> Decoded<Option<Vec<u8>>> {
+    let (mut reader, mut term, mut last_term) = (Reader(shard), 0, 0);
+    let (mut out, mut documents, mut is_changed) = (Vec::with_capacity(shard.len()), Vec::new(), false);
+    while !reader.is_empty() {
+        term = stepped(term, reader.varint()?)?;
+        let list = reader.bytes()?;
+        let (mut rest, mut gone) = (Reader(list), gone);
+        let (mut document, mut last_kept, mut copied) = (0, 0, 0);
+        documents.clear();
+        while !rest.is_empty() && (!gone.is_empty() || last_kept != document) {
+            let start = list.len() - rest.0.len();
+            let previous = document;
+            document = stepped(document, rest.varint()?)?;
+            while gone.first().is_some_and(|range| range.end <= document) {
+                gone = &gone[1..];
+            }
+            let is_gone = gone.first().is_some_and(|range| range.start <= document);
+            if is_gone || last_kept != previous {
+                documents.extend_from_slice(&list[copied..start]);
+                (copied, is_changed) = (list.len() - rest.0.len(), true);
+                if !is_gone {
+                    put_varint(&mut documents, u64::from(document - last_kept));
+                }
+            }
+            if !is_gone {
+                last_kept = document;
+            }
+        }
+        documents.extend_from_slice(&list[copied..]);
+        if !documents.is_empty() {
+            put_varint(&mut out, u64::from(term - std::mem::replace(&mut last_term, term)));
+            put_bytes(&mut out, &documents);
+        }
+    }
+    Ok(is_changed.then_some(out))
+}
+
 fn look_up(shard: &[u8], wanted: Term) -> Decoded<&[u8]> {
     let (mut reader, mut term) = (Reader(shard), 0);
     while !reader.is_empty() && term <= wanted {
@@ -115,6 +157,17 @@ mod tests {
                 read(&shard, 0, &mut found).unwrap();
             }
             prop_assert_eq!(found, postings);
+        }
+
+        #[test]
+        fn removing_equals_writing_what_is_left(
+            pairs in prop::collection::btree_set((0..8u32, 0..400u32), 0..200),
+            spans in prop::collection::btree_set(0..40u32, 0..20),
+        ) {
+            let all = Vec::from_iter(pairs.iter().map(|&(term, document)| posting(term, document)));
+            let left = Vec::from_iter(all.iter().copied().filter(|&it| !spans.contains(&(it as Document / 10))));
+            let gone = Vec::from_iter(spans.iter().map(|span| 10 * span..10 * span + 10));
+            prop_assert_eq!(without(&write(&all), &gone).unwrap(), (left != all).then(|| write(&left)));
         }
 
         #[test]
