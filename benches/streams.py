@@ -1,4 +1,4 @@
-"""Streams beside one SQLite row per event: `python -m benches.streams [size] [speed] [append] [follow]`."""
+"""Streams beside one SQLite row per event: `python -m benches.streams [size] [growth] [speed] [append] [follow]`."""
 
 import asyncio
 import multiprocessing
@@ -80,9 +80,16 @@ def size():
     print(f"{'KB':20}{'raw':>10}{'zstd stream':>13}{'stored':>10}{'file growth':>13}")
     for name, shape in SHAPES.items():
         events = list(shape(reply_text(REPLY_CHARACTERS), 0))
-        info, growth = file_growth(events)
-        figures = info.raw_bytes, zstd_stream_bytes(events), info.stored_bytes, growth
+        info, grown = file_growth(events)
+        figures = info.raw_bytes, zstd_stream_bytes(events), info.stored_bytes, grown
         print("{:20}{:10,.0f}{:13,.1f}{:10,.1f}{:13,.1f}".format(name, *(figure / 1000 for figure in figures)))
+
+
+def growth():
+    print(f"{'stored KB':20}{'a reply':>10}{'8 times':>10}{'ratio':>8}")
+    for name, shape in SHAPES.items():
+        short, long = (file_growth(shape(reply_text(times * REPLY_CHARACTERS), 0))[0].stored_bytes for times in (1, 8))
+        print(f"{name:20}{short / 1000:10.1f}{long / 1000:10.1f}{long / short:7.1f}x", flush=True)
 
 
 def write_and_replay(events):
@@ -183,7 +190,7 @@ def follow():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (size, speed, append, follow)}
+    parts = {part.__name__: part for part in (size, growth, speed, append, follow)}
     for name in sys.argv[1:] or parts:
         parts[name]()
         print()

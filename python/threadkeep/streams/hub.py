@@ -30,6 +30,8 @@ FEW_STREAMS = 16
 ACTIVE_US = 3_000_000
 SWEEP_S = 1.0
 """So often all are asked for by name, which finds deletions and writers whose clocks are behind."""
+SWEEP_STREAMS = 100
+"""A sweep takes so many at each poll, since all at once would keep followers waiting for the GIL."""
 RECENT_BYTES = 1 << 20
 _EVENT_OVERHEAD_BYTES = 64
 _UNKNOWN = -1
@@ -146,21 +148,24 @@ class Hub(ForkAware):
         wake(waiting)
 
     def _poll(self) -> None:
-        swept = 0.0
+        swept, due = 0.0, list[str]()
         while True:
             time.sleep(POLL_S)
             with self._lock:
                 if self._closed or not self._channels:
                     self._poller = None
                     return
-                sweeps = len(self._channels) <= FEW_STREAMS or time.monotonic() - swept > SWEEP_S
-                keys = list(self._channels) if sweeps else None
+                are_few = len(self._channels) <= FEW_STREAMS
+                if are_few or (not due and time.monotonic() - swept > SWEEP_S):
+                    swept, due = time.monotonic(), list(self._channels)
+            keys, due = due[:SWEEP_STREAMS], due[SWEEP_STREAMS:]
             try:
-                self._ask(keys)
+                if not are_few:
+                    self._ask(None)
+                if keys:
+                    self._ask(keys)
             except ThreadkeepError:  # each follower meets the failure itself, if it lasts
                 self._send_all_to_store()
-            if sweeps:
-                swept = time.monotonic()
 
     def _ask(self, keys: list[str] | None) -> None:
         if keys is None:
