@@ -1,7 +1,6 @@
 """Inputs that nothing was tuned to. Each gives messages, other state, and the serializer to store them with."""
 
 import base64
-import json
 import pickle
 import random
 from collections.abc import Callable

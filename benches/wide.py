@@ -1,6 +1,6 @@
 """Every public operation and command, at several sizes and beside its peer: `python -m benches.wide --help`.
 
-Each figure is the least of a few runs, in milliseconds. The whole takes hours, so choose a part.
+Each figure is the least of a few rounds, in milliseconds. The whole takes hours, so choose a part.
 """
 
 import argparse
@@ -17,7 +17,6 @@ from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from pathlib import Path
 
-from agents import SQLiteSession
 from langchain_core.messages import convert_to_openai_messages
 from langgraph.checkpoint.base import empty_checkpoint
 
@@ -28,7 +27,6 @@ from benches.remote import serving
 from tests.servers import Postgres
 
 BACKENDS = ("sqlite", "postgres", "remote-sqlite", "remote-postgres")
-ROUNDS = 5
 ENOUGH_S = 0.3
 YEAR = timedelta(days=365)
 HELLO = {"role": "user", "content": "hello there"}
@@ -81,7 +79,8 @@ class Bench:
             times.append(clock() - start)
         return 1000 * min(times)
 
-    def time(self, name, work, peer=None, *, prepare=None, rounds=ROUNDS):
+    def time(self, name, work, peer=None, *, prepare=None, rounds=None):
+        rounds = rounds or self.options.rounds
         ours = self.least_ms(work, prepare, rounds)
         theirs = peer and self.least_ms(peer, prepare, rounds)
         beside = f"{theirs:11.2f}{theirs / ours:7.1f}x" if peer else ""
@@ -222,6 +221,8 @@ def session(bench):
 
 
 def agents(bench):
+    from agents import SQLiteSession  # it takes seconds
+
     items = convert_to_openai_messages([*map(bench.input.message, range(bench.size))])
     stock = SQLiteSession("one", bench.folder / "stock.db")
     bench.stack.callback(stock.close)
@@ -266,7 +267,7 @@ def database(bench):
     bench.time("latest session", db.session)
     bench.time("new session", lambda: db.session(create=True))
     bench.time("sessions", db.sessions)
-    bench.time("last page of sessions", lambda: db.sessions(offset=bench.size - 50))
+    bench.time("last page of sessions", lambda: db.sessions(offset=max(0, bench.size - 50)))
     bench.time("count sessions", lambda: bench.blocking.sessions().total)
     bench.time("a user's sessions", bench.as_caller(bench.blocking.for_user("nobody")).sessions)
     bench.time("first search", lambda: db.search("object"), rounds=1)
@@ -290,7 +291,7 @@ def database(bench):
 
 
 def commands(bench):
-    def command(line, rounds=3):
+    def command(line, rounds=None):
         words = [sys.executable, "-m", "threadkeep", *line.split()]
         options = {"env": os.environ | {"THREADKEEP_URL": bench.url}, "cwd": bench.folder}
         run = lambda: subprocess.run(words, check=True, capture_output=True, **options)  # noqa: E731
@@ -334,6 +335,7 @@ def main():
         parser.add_argument(f"--{name}", nargs="+", choices=choices, default=[*choices])
     parser.add_argument("--messages", nargs="+", type=int, default=[10, 1000, 50_000])
     parser.add_argument("--sessions", nargs="+", type=int, default=[100, 100_000])
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--cpu", action="store_true", help="count only this process's CPU time, on a busy machine")
     options = parser.parse_args()
     print(f"{'':63}{'ours':>10}{'peer':>11}{'faster':>8}")

@@ -167,9 +167,7 @@ class Transcript:
     def merge(self, messages: Numbers, origin: Origin) -> None:
         """Applies a write as `add_messages` would. A saver has no reducer, so this is its best guess."""
         identities = [*map(identify, self._thread.decode_items(messages).rebuild(INERT))]
-        keys = [key for key, _ in identities if key]
-        is_new = len(set(keys)) == len(keys) and self.positions.keys().isdisjoint(keys)
-        if is_new and Kind.REMOVAL not in [kind for _, kind in identities]:
+        if self._are_new(identities):
             return self._extend(messages, identities, origin)
         cards = [self.cards[number] for number in self.context.tolist()]
         shown: dict[object, int] = {card.key: card.message for card in cards}
@@ -181,6 +179,11 @@ class Transcript:
             else:
                 shown.pop(key, None)
         return self.show(Numbers(list(shown.values())), origin)
+
+    def _are_new(self, identities: list[tuple[int, int]]) -> bool:
+        keys = [key for key, _ in identities if key]
+        is_new = len(set(keys)) == len(keys) and self.positions.keys().isdisjoint(keys)
+        return is_new and Kind.REMOVAL not in [kind for _, kind in identities]
 
     def _extend(self, messages: Numbers, identities: list[tuple[int, int]], origin: Origin) -> None:
         """The usual step, in which every message is new and none leaves."""
@@ -195,11 +198,15 @@ class Transcript:
 
     def add(self, messages: Numbers, origin: Origin, *, by_id: bool = True) -> list[int]:
         """Appends to a conversation without a graph, and returns the keys. A known id is edited where it stands."""
-        keys: list[int] = []
-        for message, plain in zip(messages.tolist(), self._thread.decode_items(messages).rebuild(INERT), strict=True):
-            key, kind = identify(plain)
-            key = key if key and by_id else -key_of(f"{origin.name}/{len(keys)}")
-            keys.append(key)
+        identities = [
+            (key if key and by_id else -key_of(f"{origin.name}/{place}"), kind)
+            for place, (key, kind) in enumerate(map(identify, self._thread.decode_items(messages).rebuild(INERT)))
+        ]
+        keys = [key for key, _ in identities]
+        if keys and self._are_new(identities):
+            self._extend(messages, identities, origin)
+            return keys
+        for message, (key, kind) in zip(messages.tolist(), identities, strict=True):
             if kind == Kind.REMOVAL:
                 kept = [number for number in self.context.tolist() if key not in (self.cards[number].key, REMOVE_ALL)]
                 self.arrange(Numbers(kept))

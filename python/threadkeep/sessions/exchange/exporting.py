@@ -33,6 +33,9 @@ MARK = "threadkeep"
 
 TABLES = ("threads", "blocks", "runs", "ledger", "inbox", "receipts", "file_steps", "file_copies")
 
+_PLAIN = frozenset([str, int, bool, type(None)])
+_as_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
 
 def export(session: Session, file: Target | None, format: Format | None) -> str:
     is_path = isinstance(file, str | os.PathLike)
@@ -67,19 +70,23 @@ def _records(session: Session) -> Iterator[dict[str, Any]]:
         raise no_such_session(session.id)
     dump["threads"][0].update(owner="", project="", origin="", history_origin="")
     chosen = details.unpack_from(session._engine, session._row.details, session._row.origin).get("title")
-    yield {MARK: "session", "format": FORMAT_VERSION, **session_record(session), "chosen_title": chosen}
+    yield jsonable({MARK: "session", "format": FORMAT_VERSION, **session_record(session), "chosen_title": chosen})
     yield from ({MARK: "message", **message_record(message)} for message in messages)
-    yield from ({MARK: "row", "table": table, "row": row} for table in TABLES for row in dump[table])
+    yield from ({MARK: "row", "table": table, "row": jsonable(row)} for table in TABLES for row in dump[table])
     yield {MARK: "end", "rows": sum(len(dump[table]) for table in TABLES)}
 
 
 def _line(record: dict[str, Any]) -> str:
     """Readable, but with nothing that a terminal obeys or that a reader of lines would split at."""
-    text = json.dumps(jsonable(record), ensure_ascii=False, separators=(",", ":"))
+    text = _as_json(record)
+    if text.isascii() and "\x7f" not in text:
+        return text + "\n"
     return re.sub(r"[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]", lambda m: f"\\u{ord(m[0]):04x}", text) + "\n"
 
 
 def jsonable(value: Any) -> Any:
+    if type(value) in _PLAIN:
+        return value
     if isinstance(value, dict):
         return {str(name): jsonable(part) for name, part in value.items()}
     if isinstance(value, list | tuple):
