@@ -125,6 +125,7 @@ def test_a_graph_that_was_rewound_to_its_start_takes_messages(db, channel):
     graph.invoke({"messages": [HumanMessage("abandoned")]}, CONFIG)
     s = db.session("t")
     s.rewind(1)
+    db.prune(keep_checkpoints=1)
     s.append("one")
     graph.invoke({"messages": [HumanMessage("two")]}, CONFIG)
     assert held(graph) == texts(s) == ["one", "two", "saw 2"]

@@ -77,7 +77,7 @@ def test_a_turn_that_came_in_one_step_with_another(graph, db, earlier):
     ask(graph, "two", "three")
     s = db.session("t")
     s.rewind(-1)
-    assert texts(s) == [*kept, "two"]
+    assert (texts(s), graph.get_state(CONFIG).next) == ([*kept, "two"], ())
     assert ask(graph, "new")[0] == texts(s) == [*kept, "two", "new", "re new"]
 
 

@@ -20,7 +20,6 @@ from threadkeep.history.transcript import Transcript, head_lists, key_of_id
 from threadkeep.langgraph import metadata as stored_metadata
 from threadkeep.langgraph import strands, successors
 from threadkeep.langgraph.trust import Codecs
-from threadkeep.langgraph.versions import next_version
 from threadkeep.sessions.inbox import Inbox, sealed
 from threadkeep.sessions.rows import new_id
 from threadkeep.store import inbox
@@ -118,7 +117,7 @@ class GraphAppend:
 
 
 def _has_messages_channel(thread: Thread) -> bool:
-    """An empty transcript channel stores nothing, nor does a graph rewound to its start. Either takes a plain list."""
+    """An empty transcript channel stores nothing but the writes that were made to it. It takes a plain list."""
     return any(
         MESSAGES in checkpoint.channels
         or MESSAGES in checkpoint.deltas
@@ -147,9 +146,7 @@ def _child_of(thread: Thread, parent: Checkpoint, header: dict[str, Any], codec:
     if counters:
         metadata[COUNTERS] = counters
     stamp = successors.new_stamp(thread)
-    versions = header["channel_versions"]
-    version = next_version(max(versions.values(), default=None))
-    header = header | stamp | {"channel_versions": {**versions, MESSAGES: version}, "updated_channels": [MESSAGES]}
+    header = successors.with_new_messages_version(header) | stamp
     encoded = stored_metadata.encode(metadata)
     return parent._replace(id=stamp["id"], parent=parent.id, header=codec.dumps(header), metadata=encoded, run=0)
 

@@ -2,6 +2,7 @@
 
 import uuid
 from datetime import UTC, datetime
+from typing import Any
 
 from langgraph.checkpoint.base.id import uuid6
 
@@ -11,6 +12,10 @@ from threadkeep.history import Draft, Thread
 from threadkeep.history.entries import ROOT, Checkpoint, Writes
 from threadkeep.history.messages import MESSAGES
 from threadkeep.history.thread import NO_NUMBERS
+from threadkeep.langgraph.versions import next_version
+
+Header = dict[str, Any]
+"""A LangGraph checkpoint without its values."""
 
 
 def new_stamp(thread: Thread) -> dict[str, str]:
@@ -19,6 +24,12 @@ def new_stamp(thread: Thread) -> dict[str, str]:
     if id <= thread.newest:  # its writer's clock was ahead of this one
         id = str(uuid.UUID(int=uuid.UUID(thread.newest).int + 1))
     return {"id": id, "ts": datetime.now(UTC).isoformat()}
+
+
+def with_new_messages_version(header: Header) -> Header:
+    versions = header["channel_versions"]
+    version = next_version(max(versions.values(), default=None))
+    return header | {"channel_versions": {**versions, MESSAGES: version}, "updated_channels": [MESSAGES]}
 
 
 def listed_messages(thread: Thread, checkpoint: Checkpoint) -> Numbers:
