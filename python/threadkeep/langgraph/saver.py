@@ -27,21 +27,19 @@ from threadkeep import database
 from threadkeep.errors import InvalidInput
 from threadkeep.history import DEFAULT_CACHE_BYTES, Draft, Thread, pruning
 from threadkeep.history.codec import Codec
-from threadkeep.langgraph import carry, reading, strands
 from threadkeep.langgraph import metadata as stored_metadata
-from threadkeep.langgraph.runs import within_run
+from threadkeep.langgraph import reading, strands
+from threadkeep.langgraph.steps import checkpoint_change, writes_change
 from threadkeep.langgraph.trust import Allowlist, Codecs
 from threadkeep.langgraph.versions import next_version
-from threadkeep.langgraph.writing import CapturedCheckpoint, CapturedWrites, run_key
+from threadkeep.langgraph.writing import run_key
 from threadkeep.limits import checked_name
 from threadkeep.store import search, threads
-from threadkeep.store.sql import now_us
 
 if TYPE_CHECKING:
     from threadkeep.database import Database, Scope
 
 R = TypeVar("R")
-Change = tuple[Thread, Callable[[Draft], None]]
 
 FIRST_PAGE = 4
 LONGEST_PAGE = 64
@@ -232,41 +230,6 @@ class ThreadkeepSaver(BaseCheckpointSaver[str]):
 
     # Writing
 
-    def _capture_checkpoint(
-        self, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata, versions: ChannelVersions
-    ) -> Change:
-        codec, thread, ns = self._locate(config)
-        merged = stored_metadata.with_config(config, metadata)
-        if self.carry_limit is not None:
-            checkpoint = {**checkpoint, "channel_values": carry.capped(checkpoint["channel_values"], self.carry_limit)}
-        parent, run_id = get_checkpoint_id(config), _setting(config, "run_id")
-        captured = CapturedCheckpoint(codec, thread, ns, parent, checkpoint, merged, versions, run_id)
-        time_ms = now_us() // 1000
-
-        def change(draft: Draft) -> None:
-            _claim(draft, codec, config)
-            captured.check_ancestors(thread)
-            captured.store(draft, time_ms, transcribe=self.transcript)
-            if self.keep:
-                pruning.prune_when_due(draft, self.keep)
-
-        return thread, within_run(change, config, ns, checkpoint["channel_values"])
-
-    def _capture_writes(
-        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
-    ) -> Change:
-        codec, thread, ns = self._locate(config)
-        place = (ns, str(config["configurable"]["checkpoint_id"]), str(task_id), task_path)
-        if self.carry_limit is not None:
-            writes = carry.capped(tuple(writes), self.carry_limit)
-        captured = CapturedWrites(codec, thread, place, run_key(_setting(config, "run_id")), tuple(writes))
-
-        def change(draft: Draft) -> None:
-            _claim(draft, codec, config)
-            captured.store(draft)
-
-        return thread, within_run(change, config, ns)
-
     def put(
         self,
         config: RunnableConfig,
@@ -274,14 +237,14 @@ class ThreadkeepSaver(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        self._history.write(self._tenant, *self._capture_checkpoint(config, checkpoint, metadata, new_versions))
+        self._history.write(self._tenant, *checkpoint_change(self, config, checkpoint, metadata, new_versions))
         return _child_config(config, checkpoint)
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
         if writes:
-            self._history.write(self._tenant, *self._capture_writes(config, writes, task_id, task_path))
+            self._history.write(self._tenant, *writes_change(self, config, writes, task_id, task_path))
 
     # Whole threads
 
@@ -321,14 +284,14 @@ class ThreadkeepSaver(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        await self._history.awrite(self._tenant, *self._capture_checkpoint(config, checkpoint, metadata, new_versions))
+        await self._history.awrite(self._tenant, *checkpoint_change(self, config, checkpoint, metadata, new_versions))
         return _child_config(config, checkpoint)
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
         if writes:
-            await self._history.awrite(self._tenant, *self._capture_writes(config, writes, task_id, task_path))
+            await self._history.awrite(self._tenant, *writes_change(self, config, writes, task_id, task_path))
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return await self._workers.run(self.get_tuple, config)
@@ -371,16 +334,6 @@ def _names(ids: Sequence[object]) -> list[str]:
     if isinstance(ids, str):
         raise InvalidInput(f"expected a list of ids, not the string {ids!r}")
     return [checked_name("id", id) for id in ids]
-
-
-def _setting(config: RunnableConfig, name: str) -> Any:
-    return (config.get("metadata") or {}).get(name) or config["configurable"].get(name)
-
-
-def _claim(draft: Draft, codec: Codec, config: RunnableConfig) -> None:
-    draft.is_sealed |= codec.hides_values
-    if not draft.thread.version and (user := _setting(config, "user_id")):
-        draft.owner = checked_name("user id", user)
 
 
 def _child_config(config: RunnableConfig, checkpoint: Checkpoint) -> RunnableConfig:
