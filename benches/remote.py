@@ -9,7 +9,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -19,6 +18,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, MessagesState, StateGraph
 
 import threadkeep
+from benches.timing import elapsed_s
 from threadkeep.langgraph import ThreadkeepSaver
 
 HISTORIES = (10, 100, 1000)
@@ -61,12 +61,6 @@ def agent(checkpointer):
     graph.add_edge(START, "step")
     graph.add_conditional_edges("step", lambda state: END if has_finished(state) else "step")
     return graph.compile(checkpointer=checkpointer)
-
-
-def elapsed_s(work, *arguments):
-    start = time.perf_counter()
-    work(*arguments)
-    return time.perf_counter() - start
 
 
 def compare_turns(folder):

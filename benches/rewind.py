@@ -12,18 +12,12 @@ import statistics
 import subprocess
 import sysconfig
 import tempfile
-import time
 from pathlib import Path
 
 import threadkeep
+from benches.timing import elapsed_ms
 
 TURNS = 100
-
-
-def elapsed_ms(work, *arguments):
-    start = time.perf_counter()
-    work(*arguments)
-    return 1000 * (time.perf_counter() - start)
 
 
 def stored_bytes(folder):

@@ -22,6 +22,7 @@ from langgraph.checkpoint.base import empty_checkpoint
 from benches import corpus as corpora
 from benches.contenders import FLOOR, Contender, fresh
 from benches.corpus import Corpus, replay
+from benches.timing import elapsed_ms
 from tests.servers import Postgres
 
 STEPS = 7
@@ -33,12 +34,6 @@ RIVALS = {"lmdb": "langgraph_checkpoint_lmdb", "swarmstate": "swarmstate"}
 
 Figures = dict[str, float]
 Trial = Callable[[], float]
-
-
-def timed_ms(work: Callable[..., Any], *arguments: Any, **options: Any) -> float:
-    started = time.perf_counter()
-    work(*arguments, **options)
-    return 1000 * (time.perf_counter() - started)
 
 
 def turn_of(script: Iterator[Any], thread: str = "t", earlier: int = 0) -> dict[str, Any]:
@@ -91,7 +86,7 @@ def turn(stack: ExitStack, contender: Contender, corpus: Corpus, length: int) ->
     """One `invoke` of seven steps."""
     graph, script = contender.graph(stack.enter_context(contender.saver())), replay(corpus)
     grow(graph, script, length)
-    return lambda: timed_ms(graph.invoke, **turn_of(script))
+    return lambda: elapsed_ms(graph.invoke, **turn_of(script))
 
 
 def read(
@@ -111,9 +106,9 @@ def read(
 
     def reopened() -> float:
         with contender.saver() as saver:
-            return timed_ms(look, contender.graph(saver))
+            return elapsed_ms(look, contender.graph(saver))
 
-    return reopened if reopen else partial(timed_ms, look, contender.graph(stack.enter_context(contender.saver())))
+    return reopened if reopen else partial(elapsed_ms, look, contender.graph(stack.enter_context(contender.saver())))
 
 
 def disk(contenders: list[Contender], corpus: Corpus, length: int) -> Figures:

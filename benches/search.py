@@ -6,13 +6,13 @@ python -m benches.search [--messages 10000 1000000] [--session 100] [--corpus ch
 import argparse
 import statistics
 import tempfile
-import time
 from contextlib import ExitStack
 from itertools import cycle, islice
 from pathlib import Path
 
 import threadkeep
 from benches import corpus
+from benches.timing import elapsed_s
 
 RARE = "zyzzyva"
 QUERIES = {"rare word": RARE, "absent word": "quokka", "rare and common": f"{RARE} the", "common word": "the"}
@@ -33,15 +33,9 @@ def fill(db, source, count, per_session):
     return size
 
 
-def timed(work, *arguments):
-    start = time.perf_counter()
-    work(*arguments)
-    return time.perf_counter() - start
-
-
 def append_and_search(db):
     db.session("s0").append({"role": "user", "content": "one more question"})
-    return timed(db.search, RARE)
+    return elapsed_s(db.search, RARE)
 
 
 def main():
@@ -62,7 +56,7 @@ def main():
                 text_bytes = fill(db, source, count, options.session)
             before = 0 if options.url else url.stat().st_size
             with threadkeep.open(url) as db:
-                rows.setdefault("first indexing, µs a message", []).append(1e6 * timed(db.search, RARE) / count)
+                rows.setdefault("first indexing, µs a message", []).append(1e6 * elapsed_s(db.search, RARE) / count)
             if not options.url:
                 rows.setdefault("index, % of the text", []).append(100 * (url.stat().st_size - before) / text_bytes)
             databases.append(stack.enter_context(threadkeep.open(url)))
@@ -73,9 +67,9 @@ def main():
             rows[f"{name}, ms"] = [1000 * statistics.median(column) for column in zip(*times, strict=True)]
 
         for name, query in QUERIES.items():
-            compare(name, lambda db, query=query: timed(db.search, query))
+            compare(name, lambda db, query=query: elapsed_s(db.search, query))
         compare("rare word after an append", append_and_search)
-        compare("deleting a session", lambda db: timed(db.saver().delete_thread, f"s{options.session}"), rounds=1)
+        compare("deleting a session", lambda db: elapsed_s(db.saver().delete_thread, f"s{options.session}"), rounds=1)
     print(f"{'messages':30}", *(f"{count:>12,}" for count in options.messages), f"{'ratio':>8}")
     for name, values in rows.items():
         print(f"{name:30}", *(f"{value:12.2f}" for value in values), f"{values[-1] / values[0]:8.1f}")

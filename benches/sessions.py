@@ -8,7 +8,6 @@ import json
 import sqlite3
 import statistics
 import tempfile
-import time
 from contextlib import ExitStack
 from functools import partial
 from itertools import cycle, islice
@@ -16,6 +15,7 @@ from pathlib import Path
 
 import threadkeep
 from benches import corpus
+from benches.timing import elapsed_ms
 from threadkeep.store import EVERYONE, Write, sessions, threads
 
 ROUNDS = 200
@@ -54,9 +54,7 @@ def medians(*works, rounds=ROUNDS):
     times = [[] for _ in works]
     for _ in range(rounds):
         for work, taken in zip(works, times, strict=True):
-            start = time.perf_counter()
-            work()
-            taken.append(1000 * (time.perf_counter() - start))
+            taken.append(elapsed_ms(work))
     return [statistics.median(taken) for taken in times]
 
 

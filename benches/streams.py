@@ -16,6 +16,7 @@ import zstandard
 
 import threadkeep
 from benches.stream_shapes import SHAPES, reply_text
+from benches.timing import elapsed_s
 
 REPLY_CHARACTERS = 21_000
 BATCH = 100
@@ -48,12 +49,6 @@ def batches(events):
     events = iter(events)
     while batch := list(islice(events, BATCH)):
         yield batch
-
-
-def seconds(work, *args):
-    start = time.perf_counter()
-    work(*args)
-    return time.perf_counter() - start
 
 
 def file_growth(events):
@@ -102,10 +97,10 @@ def write_and_replay(events):
         deque(warm_up.follow(), 0)
         stream, chunks = db.stream("reply"), list(batches(events))
         return (
-            seconds(lambda: ([stream.extend(chunk) for chunk in chunks], stream.close())),
-            seconds(lambda: deque(stream.follow(), 0)),
-            seconds(lambda: [insert(table, chunk) for chunk in chunks]),
-            seconds(lambda: deque(table.execute("SELECT id, data FROM events ORDER BY id"), 0)),
+            elapsed_s(lambda: ([stream.extend(chunk) for chunk in chunks], stream.close())),
+            elapsed_s(lambda: deque(stream.follow(), 0)),
+            elapsed_s(lambda: [insert(table, chunk) for chunk in chunks]),
+            elapsed_s(lambda: deque(table.execute("SELECT id, data FROM events ORDER BY id"), 0)),
         )
 
 
@@ -125,8 +120,8 @@ def append():
         table.isolation_level = None
         stream, ours, tiny = db.stream("reply"), [], []
         for batch in batches(events):
-            ours += [seconds(stream.append, event) for event in batch]
-            tiny += [seconds(table.execute, "INSERT INTO events (data) VALUES (x'00')") for _ in batch]
+            ours += [elapsed_s(stream.append, event) for event in batch]
+            tiny += [elapsed_s(table.execute, "INSERT INTO events (data) VALUES (x'00')") for _ in batch]
         for average in (statistics.median, statistics.mean):
             one, other = average(ours) * 1e6, average(tiny) * 1e6
             print(f"append, {average.__name__}: {one:.0f} us; a tiny synced insert: {other:.0f} us; {one / other:.2f}x")
@@ -139,8 +134,8 @@ def append():
         async def crowd():
             await asyncio.gather(*(write(f"reply-{number}") for number in range(100)))
 
-        together = 100 * 200 / seconds(asyncio.run, crowd())
-        singly = 2000 / seconds(lambda: [insert(table, [event]) for event in events[:200] * 10])
+        together = 100 * 200 / elapsed_s(asyncio.run, crowd())
+        singly = 2000 / elapsed_s(lambda: [insert(table, [event]) for event in events[:200] * 10])
         print(f"100 streams: {together:,.0f} events/s; a commit per event: {singly:,.0f}; {together / singly:.1f}x")
 
 

@@ -7,7 +7,6 @@ import pytest
 from deepagents import create_deep_agent
 from deepagents.backends import CompositeBackend, FilesystemBackend, LocalShellBackend, StateBackend
 from langchain.agents import create_agent
-from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langgraph.channels import DeltaChannel
 from langgraph.channels.transcript import TranscriptChannel
@@ -19,6 +18,7 @@ from langgraph.types import Command, interrupt
 import threadkeep
 from tests.files.support import edit, picture, texts, write
 from tests.saver.support import add_batches
+from tests.sessions.support import Scripted
 
 CONFIG = {"configurable": {"thread_id": "t"}}
 CHANNELS = {
@@ -148,11 +148,6 @@ def test_files_are_not_stored_in_the_clear_for_a_saver_that_encrypts(db, root):
     with pytest.raises(threadkeep.Sealed, match="serializer"):
         ask(builder.compile(checkpointer=saver), "go", durability="exit")
     assert os.listdir(root) == []
-
-
-class Scripted(GenericFakeChatModel):
-    def bind_tools(self, tools, **options):
-        return self
 
 
 def call(name, **args):
