@@ -87,10 +87,9 @@ class Mixture:
         self.db.archive(timedelta(0))
 
     def export(self):
-        if not (self.is_sealed and self.waiting):  # a stranger's sealed mail is not opened
-            exported = self.session.export()
-            self.session.delete()
-            (self.session,) = self.db.import_(exported)
+        exported = self.session.export()
+        self.session.delete()
+        (self.session,) = self.db.import_(exported)
 
     def reopen(self):
         self.connect()

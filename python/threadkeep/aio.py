@@ -6,9 +6,9 @@ import os
 from collections.abc import Awaitable, Mapping
 from datetime import date, timedelta
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
-from threadkeep.limits import ARCHIVE_LIMIT, GRACE
+from threadkeep.limits import ARCHIVE_LIMIT, DEFAULT_FILE_BYTES, DEFAULT_KEPT_TURNS, GRACE
 from threadkeep.sessions import details, listing
 from threadkeep.sessions.aio import AsyncSession
 from threadkeep.sessions.exchange.json_values import Source
@@ -20,8 +20,15 @@ from threadkeep.tokens import AsyncTokens
 from threadkeep.upkeep.reports import CheckReport, Stats, UpkeepReport
 
 if TYPE_CHECKING:
+    from langgraph.checkpoint.serde.base import SerializerProtocol
+
     from threadkeep.database import Database, Scope
+    from threadkeep.langgraph import ThreadkeepSaver
+    from threadkeep.langgraph.meter import Meter
+    from threadkeep.langgraph.middleware import InboxMiddleware
     from threadkeep.streams import AsyncStream
+
+B = TypeVar("B")
 
 
 class AsyncScope:
@@ -29,6 +36,32 @@ class AsyncScope:
 
     def __init__(self, scope: Scope) -> None:
         self._scope, self._engine = scope, scope._engine
+
+    def saver(
+        self,
+        *,
+        serde: SerializerProtocol | None = None,
+        keep: int | None = None,
+        transcript: bool = True,
+        trust: bool = False,
+        carry_limit: int | None = None,
+    ) -> ThreadkeepSaver:
+        """As `Scope.saver`. One saver serves both kinds of caller."""
+        return self._scope.saver(serde=serde, keep=keep, transcript=transcript, trust=trust, carry_limit=carry_limit)
+
+    def meter(self) -> Meter:
+        """As `Scope.meter`."""
+        return self._scope.meter()
+
+    def middleware(self) -> InboxMiddleware:
+        """As `Scope.middleware`."""
+        return self._scope.middleware()
+
+    def backend(
+        self, backend: B, *, max_file_bytes: int = DEFAULT_FILE_BYTES, keep_turns: int = DEFAULT_KEPT_TURNS
+    ) -> B:
+        """As `Scope.backend`."""
+        return self._scope.backend(backend, max_file_bytes=max_file_bytes, keep_turns=keep_turns)
 
     async def session(self, id: object = None, create: bool = False) -> AsyncSession:
         """As `Scope.session`."""

@@ -9,6 +9,7 @@ class ForkAware:
     """Is told of every fork once it has called `watch_forks`."""
 
     def watch_forks(self) -> None:
+        """Has its hooks called around every fork from now on."""
         with _lock:
             _watching.add(self)
 

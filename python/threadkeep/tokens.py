@@ -42,6 +42,7 @@ class Token:
 
     @property
     def has_expired(self) -> bool:
+        """Whether its time is up, by this machine's clock."""
         return self.expires_at is not None and self.expires_at <= datetime.now(UTC)
 
 

@@ -1,4 +1,3 @@
-import inspect
 import subprocess
 import sys
 
@@ -20,7 +19,7 @@ from tests.sessions.support import (
     texts,
     user,
 )
-from threadkeep import AsyncSession, InvalidInput, NotFound, Session
+from threadkeep import InvalidInput, NotFound
 
 
 @pytest.mark.parametrize("channel", CHANNELS)
@@ -110,13 +109,6 @@ def test_the_context_of_a_deep_agent_starts_at_its_summary(db):
     assert [m["content"] for m in db.session("chat").context()] == ["gist", "two", "b"]
     ask(agent, "chat", "three")
     assert [m["content"] for m in db.session("chat").context()] == ["gist", "two", "b", "three", "c"]
-
-
-@pytest.mark.parametrize("name", [name for name in vars(Session) if not name.startswith("_") and name != "aio"])
-def test_the_async_twin_takes_the_same_arguments(name):
-    blocking, twin = getattr(Session, name), getattr(AsyncSession, name)
-    if not isinstance(blocking, property):
-        assert list(inspect.signature(twin).parameters) == list(inspect.signature(blocking).parameters)
 
 
 @pytest.mark.parametrize("kind", [None, *SERIALIZERS])

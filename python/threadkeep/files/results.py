@@ -33,6 +33,7 @@ class Diff(str):
 
     @classmethod
     def of(cls, files: Sequence[FileChange] = (), skipped: Sequence[NotedPath] = ()) -> Self:
+        """The diff that is made of these files' patches."""
         diff = cls("".join(file.patch for file in files))
         diff.files, diff.skipped = list(files), list(skipped)
         return diff

@@ -111,6 +111,7 @@ class ThreadkeepSaver(BaseCheckpointSaver[str]):
         return _Done()
 
     def close(self) -> None:
+        """Closes the database if `from_conn_string` opened it."""
         if self._owned is not None:
             self._owned.close()
 
@@ -163,11 +164,13 @@ class ThreadkeepSaver(BaseCheckpointSaver[str]):
         return codec, thread, str(configurable.get("checkpoint_ns") or "")
 
     def get_next_version(self, current: str | int | float | None, channel: None) -> str:
+        """A channel's next version, which sorts among the stock savers'."""
         return next_version(current)
 
     # Reading
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        """The checkpoint that the config names, or else the latest, as fresh objects."""
         _, thread, ns = self._locate(config)
         id = get_checkpoint_id(config)
 
@@ -189,6 +192,7 @@ class ThreadkeepSaver(BaseCheckpointSaver[str]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
+        """Checkpoints, newest first: of one thread, or of all if the config names none."""
         codec, wanted = self._codec, (config or {}).get("configurable", {})
         limit = limit if limit is not None and limit >= 0 else None
         query = reading.Query(wanted.get("checkpoint_ns"), wanted.get("checkpoint_id"), stored_metadata.matcher(filter))
@@ -216,6 +220,7 @@ class ThreadkeepSaver(BaseCheckpointSaver[str]):
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
+        """Each channel's nearest stored value before the checkpoint, and the writes since."""
         if not channels:
             return {}
         _, thread, ns = self._locate(config)
@@ -224,6 +229,7 @@ class ThreadkeepSaver(BaseCheckpointSaver[str]):
         return loaded.rebuild(codec, thread)
 
     def get_transcript(self, *, config: RunnableConfig, ref: _TranscriptRef) -> _Transcript:
+        """The entries of a `TranscriptChannel` up to `ref`."""
         _, thread, ns = self._locate(config)
         loaded, codec = self._read(thread, partial(strands.load, ns=ns, ref=ref))
         return loaded.rebuild(codec, thread)
@@ -237,24 +243,29 @@ class ThreadkeepSaver(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
+        """Makes a checkpoint durable, and returns the config that names it."""
         self._history.write(self._tenant, *checkpoint_change(self, config, checkpoint, metadata, new_versions))
         return _child_config(config, checkpoint)
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
+        """Makes a task's pending writes durable."""
         if writes:
             self._history.write(self._tenant, *writes_change(self, config, writes, task_id, task_path))
 
     # Whole threads
 
     def delete_thread(self, thread_id: str) -> None:
+        """Erases the thread and all that belongs to it."""
         self._history.delete(self._tenant, _names([thread_id]))
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        """Copies a thread to an id that is free. Its usage stays with the source."""
         self._history.copy(self._tenant, *_names([source_thread_id, target_thread_id]))
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        """Keeps only each namespace's latest checkpoint, and the whole transcript; or with "delete", nothing."""
         if strategy in ("delete", "delete_all"):
             self._history.delete(self._tenant, _names(thread_ids))
         elif strategy == "keep_latest":
@@ -263,6 +274,7 @@ class ThreadkeepSaver(BaseCheckpointSaver[str]):
             raise InvalidInput(f"unknown pruning strategy {strategy!r}: use 'keep_latest' or 'delete'")
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        """Erases what these runs stored, but for what other runs have built on."""
         runs = {run_key(name) for name in _names(run_ids)} - {0}
         names = self._history.store.run(self._tenant, threads.find_runs, [*runs])
         self._shrink(names, partial(pruning.remove_runs, runs=runs))
@@ -284,16 +296,19 @@ class ThreadkeepSaver(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
+        """As `put`."""
         await self._history.awrite(self._tenant, *checkpoint_change(self, config, checkpoint, metadata, new_versions))
         return _child_config(config, checkpoint)
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
+        """As `put_writes`."""
         if writes:
             await self._history.awrite(self._tenant, *writes_change(self, config, writes, task_id, task_path))
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        """As `get_tuple`."""
         return await self._workers.run(self.get_tuple, config)
 
     async def alist(
@@ -304,6 +319,7 @@ class ThreadkeepSaver(BaseCheckpointSaver[str]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
+        """As `list`."""
         listing = self.list(config, filter=filter, before=before, limit=limit)
         while some := await self._workers.run(lambda: [*islice(listing, FIRST_PAGE)]):
             for found in some:
@@ -312,21 +328,27 @@ class ThreadkeepSaver(BaseCheckpointSaver[str]):
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
+        """As `get_delta_channel_history`."""
         return await self._workers.run(self.get_delta_channel_history, config=config, channels=channels)
 
     async def aget_transcript(self, *, config: RunnableConfig, ref: _TranscriptRef) -> _Transcript:
+        """As `get_transcript`."""
         return await self._workers.run(self.get_transcript, config=config, ref=ref)
 
     async def adelete_thread(self, thread_id: str) -> None:
+        """As `delete_thread`."""
         await self._workers.run(self.delete_thread, thread_id)
 
     async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        """As `copy_thread`."""
         await self._workers.run(self.copy_thread, source_thread_id, target_thread_id)
 
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        """As `prune`."""
         await self._workers.run(self.prune, thread_ids, strategy=strategy)
 
     async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
+        """As `delete_for_runs`."""
         await self._workers.run(self.delete_for_runs, run_ids)
 
 

@@ -51,6 +51,7 @@ class AgentsSession:
         self._followed: tuple[Usage, Mark] | None = None
 
     async def get_items(self, limit: int | None = None, *, wrapper: Wrapper = None) -> list[TResponseInputItem]:
+        """The context, or its last `limit` items, oldest first."""
         if wrapper is not None and not wrapper.usage.requests:
             self._followed = wrapper.usage, Mark()
         lease, limit = self._session._lease, resolve_session_limit(limit, self.session_settings)
@@ -60,6 +61,7 @@ class AgentsSession:
         return self._read(limit) if self._is_at_hand() else await self._workers.run(self._read, limit)
 
     async def add_items(self, items: list[TResponseInputItem], *, wrapper: Wrapper = None) -> None:
+        """Stores the items in one commit, with the usage that `wrapper` has seen since the last."""
         if not all(isinstance(item, dict) for item in items):
             raise InvalidInput("the items of a session are dicts: use `to_input_item()`")
         if not items:
@@ -92,10 +94,12 @@ class AgentsSession:
             lease.check()
 
     async def pop_item(self, *, wrapper: Wrapper = None) -> TResponseInputItem | None:
+        """Takes the last item out of the context, and returns it."""
         popped = self._rebuild(await self._session._awrite(partial(self._remove, everything=False)))
         return popped[0] if popped else None
 
     async def clear_session(self, *, wrapper: Wrapper = None) -> None:
+        """Empties the context. The transcript keeps every item."""
         await self._session._awrite(partial(self._remove, everything=True))
 
     def _receive(self, lease: Lease) -> None:

@@ -40,34 +40,42 @@ class AsyncSession:
 
     @property
     def title(self) -> str | None:
+        """As `Session.title`."""
         return self._blocking.title
 
     @property
     def meta(self) -> dict[str, Any]:
+        """As `Session.meta`."""
         return self._blocking.meta
 
     @property
     def owner(self) -> str | None:
+        """As `Session.owner`."""
         return self._blocking.owner
 
     @property
     def project(self) -> str | None:
+        """As `Session.project`."""
         return self._blocking.project
 
     @property
     def created_at(self) -> datetime:
+        """As `Session.created_at`."""
         return self._blocking.created_at
 
     @property
     def updated_at(self) -> datetime:
+        """As `Session.updated_at`."""
         return self._blocking.updated_at
 
     @property
     def message_count(self) -> int:
+        """As `Session.message_count`."""
         return self._blocking.message_count
 
     @property
     def status(self) -> Status:
+        """As `Session.status`."""
         return self._blocking.status
 
     refresh = twin(Session.refresh)

@@ -22,6 +22,8 @@ _CURSOR = re.compile("[0-9]{1,12}-[0-9a-f]{1,16}")
 
 
 class Message(NamedTuple):
+    """One entry of a transcript. `original` holds all that was stored."""
+
     id: str
     role: str
     text: str

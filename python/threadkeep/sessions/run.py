@@ -143,13 +143,16 @@ class AsyncRun:
 
     @property
     def config(self) -> RunnableConfig:
+        """As `Run.config`."""
         return self._run.config
 
     @property
     def input_queue(self) -> MailQueue:
+        """As `Run.input_queue`."""
         return self._run.input_queue
 
     async def emit(self, event: Any) -> None:
+        """As `Run.emit`."""
         run = self._run
         run._check_emit()
         try:
@@ -158,6 +161,7 @@ class AsyncRun:
             raise leases.explained(refusal, run._session.id) from None
 
     async def receive(self) -> list[Mail]:
+        """As `Run.receive`."""
         return await self._workers.run(self._run.receive)
 
     async def __aenter__(self) -> Self:

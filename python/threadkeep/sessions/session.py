@@ -67,18 +67,22 @@ class Session:
 
     @property
     def meta(self) -> dict[str, Any]:
+        """A copy of its metadata. `update` changes it."""
         return fresh(self._meta)
 
     @property
     def owner(self) -> str | None:
+        """The id of the user whose it is, fixed when it was made."""
         return self._row.owner or None
 
     @property
     def project(self) -> str | None:
+        """The folder that it works in, if it has one."""
         return self._row.project or None
 
     @property
     def created_at(self) -> datetime:
+        """When it was made, in UTC."""
         return moment(self._row.created_us)
 
     @property
@@ -88,6 +92,7 @@ class Session:
 
     @property
     def message_count(self) -> int:
+        """How long the transcript is, with what has left the context."""
         return self._row.messages
 
     @property
@@ -128,6 +133,7 @@ class Session:
         return Messages(excerpt.records(self._codec), cursor, reset)
 
     def turns(self) -> list[Turn]:
+        """One for each of the user's messages, oldest first, with the files that it changed."""
         from threadkeep.files.reading import turns
 
         return turns(self)

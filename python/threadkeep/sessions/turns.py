@@ -12,6 +12,8 @@ from threadkeep.sessions.reading import Excerpt, Message, excerpt
 
 
 class Turn(NamedTuple):
+    """A user's message, and what followed it up to the next."""
+
     number: int  # from 1
     id: str  # the user's message's, and so are the rest
     text: str

@@ -33,6 +33,7 @@ class Usage(NamedTuple):
 
     @property
     def total(self) -> int | None:
+        """Input and output together, or `None` if neither was reported."""
         return None if self.input is None and self.output is None else (self.input or 0) + (self.output or 0)
 
 

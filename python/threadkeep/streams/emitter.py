@@ -28,6 +28,7 @@ class Emitter(ForkAware):
         self.watch_forks()
 
     def after_fork_in_child(self) -> None:
+        """Starts afresh in a forked child. It is called for you."""
         self._lock = threading.Lock()
         self._buffer: list[Frozen] = []
         self._buffer_bytes = 0
@@ -40,6 +41,7 @@ class Emitter(ForkAware):
             self._wait(target)
 
     async def aemit(self, event: Any) -> None:
+        """As `emit`, for async callers."""
         if target := self._add(event):
             await self._await(target)
 
@@ -48,6 +50,7 @@ class Emitter(ForkAware):
         self._wait(self._emitted)
 
     async def aflush(self) -> None:
+        """As `flush`, for async callers."""
         await self._await(self._emitted)
 
     def _add(self, event: Any) -> int:

@@ -84,6 +84,7 @@ class StreamInfo(NamedTuple):
 
     @classmethod
     def from_row(cls, row: Row) -> Self:
+        """From the store's description of a stream."""
         key, owner, gone, last, closed_at, created_at, touched_at, raw_bytes, stored_bytes = row
         name = Address.from_key(Tenant(owner), key).name
         created, updated = (datetime.fromtimestamp(time / 1e6, UTC) for time in (created_at, touched_at))

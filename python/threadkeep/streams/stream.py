@@ -184,21 +184,25 @@ class AsyncStream:
         return self
 
     async def append(self, event: Any, *, producer: str | None = None, epoch: int = 0, seq: int | None = None) -> int:
+        """As `Stream.append`."""
         last: int = await self._streams.batcher.arun(self._stream._request((event,), producer, epoch, seq))
         return last
 
     async def extend(
         self, events: Iterable[Any], *, producer: str | None = None, epoch: int = 0, seq: int | None = None
     ) -> int:
+        """As `Stream.extend`."""
         last: int = await self._streams.batcher.arun(self._stream._request(_batch(events), producer, epoch, seq))
         return last
 
     async def close(
         self, events: Iterable[Any] = (), *, producer: str | None = None, epoch: int = 0, seq: int | None = None
     ) -> None:
+        """As `Stream.close`."""
         await self._streams.batcher.arun(self._stream._closing(events, producer, epoch, seq))
 
     def emitter(self) -> Emitter:
+        """As `Stream.emitter`."""
         return self._stream.emitter()
 
     async def read(
@@ -209,6 +213,7 @@ class AsyncStream:
         limit: int | None = None,
         max_bytes: int = PAGE_BYTES,
     ) -> EventPage:
+        """As `Stream.read`."""
         return await self._streams.workers.run(self._stream.read, after, last=last, limit=limit, max_bytes=max_bytes)
 
     def follow(self, after: int | str | None = None) -> AsyncGenerator[Event, None]:
@@ -217,9 +222,11 @@ class AsyncStream:
         return afollow(self._streams.hub, cursor, self._stream._create, self._streams.workers, iter)
 
     async def info(self) -> StreamInfo:
+        """As `Stream.info`."""
         return await self._streams.workers.run(self._stream.info)
 
     async def delete(self) -> None:
+        """As `Stream.delete`."""
         await self._streams.workers.run(self._stream.delete)
 
 

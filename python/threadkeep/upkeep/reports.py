@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 
 class Problem(NamedTuple):
+    """One fault that `check` found."""
+
     thread: str | None
     """`None` if it concerns no one thread."""
 
@@ -38,6 +40,8 @@ class UpkeepReport:
 
 @dataclass
 class CheckReport:
+    """What `check` found."""
+
     threads: int = 0
     problems: list[Problem] = field(default_factory=list)
     sealed: list[str] = field(default_factory=list)
@@ -45,6 +49,7 @@ class CheckReport:
 
     @property
     def ok(self) -> bool:
+        """Whether it found no problem."""
         return not self.problems
 
 
@@ -57,6 +62,8 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Stats:
+    """Where a database's space goes."""
+
     database_bytes: int
     free_bytes: int
     """Of those, what `maintain` would give back."""

@@ -27,6 +27,8 @@ NO_LIMIT = 1 << 60
 
 
 class Hit(NamedTuple, Generic[S]):
+    """A message that a search found, and its session."""
+
     session: S
     message: Message
     snippet: str  # a line of its text around the match
