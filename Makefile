@@ -39,10 +39,11 @@ lint: build
 	$(BIN)/python -m mypy.stubtest threadkeep._core --allowlist .ci/stubtest-allowlist
 	$(BIN)/lint-imports
 
-format: $(INSTALLED)
+format: build
 	cargo fmt
 	$(BIN)/ruff format
 	$(BIN)/ruff check --fix
+	$(BIN)/python -m tests.reference
 
 microbench: build
 	$(BIN)/pytest benches/micro --quiet --benchmark-columns=min,median --benchmark-max-time=0.2 --benchmark-time-unit=us
