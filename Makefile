@@ -8,6 +8,7 @@ BUILT := $(VENV)/built
 export VIRTUAL_ENV := $(abspath $(VENV))
 export PYO3_PYTHON := $(VIRTUAL_ENV)/bin/python
 export LANGSMITH_TRACING := false
+export PIP_QUIET := 1
 
 .PHONY: build demo test lint format microbench bench soak packages
 
@@ -15,7 +16,7 @@ build: $(BUILT)
 
 $(INSTALLED): pyproject.toml requirements-dev.lock
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --requirement requirements-dev.lock
+	$(BIN)/pip install --requirement requirements-dev.lock
 	touch $@
 
 $(BUILT): $(INSTALLED) Cargo.toml Cargo.lock $(shell find rust -type f)
