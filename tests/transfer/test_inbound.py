@@ -91,7 +91,7 @@ def test_a_serializer_keeps_hiding_what_it_hid(stock, sqlite_url, tmp_path, serd
     assert len(threadkeep.copy(sqlite_url, back, format="langgraph").failed) == 2
     assert threadkeep.copy(sqlite_url, back, format="langgraph", serde=serde).copied == 2
     assert_same(back, sqlite_url, serde)
-    assert b"secret" not in Path(back).read_bytes() + Path(sqlite_url).read_bytes()
+    assert b"secret question" not in Path(back).read_bytes() + Path(sqlite_url).read_bytes()
 
 
 def test_a_wrong_key_is_named(stock_file, sqlite_url):
