@@ -13,7 +13,7 @@ from threadkeep import _core
 from threadkeep.errors import Damaged, Forbidden, InvalidInput, Sealed
 from threadkeep.history.codec import Codec
 from threadkeep.history.seal import Seal
-from threadkeep.history.serializers import restricted
+from threadkeep.history.serializers import may_open
 from threadkeep.limits import MAX_CONTENT_LEVELS, MAX_FILE_BYTES, MAX_LISTING_PAGES, checked_name
 from threadkeep.sessions.rows import no_such_session
 from threadkeep.store import contents as stored
@@ -63,7 +63,7 @@ class Contents:
         self.project, self._is_sealed, origin, self._sealed_secret = row
         self._is_trusted, codec = origin in ("", self._store.origin), self._codec
         self._seal = (
-            Seal(_ThroughSerializer(codec, self._is_trusted or restricted(codec.serializer) is not None))
+            Seal(_ThroughSerializer(codec, may_open(codec, is_trusted=self._is_trusted)))
             if codec.hides_values
             else codec.seal
         )

@@ -60,3 +60,8 @@ def codec_for(serializer: Serializer | None, classes: Classes = NO_CLASSES) -> C
     from threadkeep.history.custom_codec import CustomCodec
 
     return CustomCodec(inner, classes, seal)
+
+
+def may_open(codec: Codec, *, is_trusted: bool) -> bool:
+    """A serializer may run whatever its input names, so one without an allowlist is not given a stranger's bytes."""
+    return is_trusted or not codec.hides_values or restricted(codec.serializer) is not None

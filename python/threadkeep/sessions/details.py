@@ -16,7 +16,7 @@ from threadkeep.errors import Conflict, InvalidInput, Sealed
 from threadkeep.history.codec import Codec
 from threadkeep.history.packed import parsing, value_in
 from threadkeep.history.queue import GIVE_UP_S
-from threadkeep.history.serializers import restricted
+from threadkeep.history.serializers import may_open
 from threadkeep.limits import MAX_META_BYTES, SERIALIZED_GROWTH
 from threadkeep.store import sessions
 
@@ -67,7 +67,7 @@ def unpack(codec: Codec, stored: bytes | None) -> Meta:
 def unpack_from(engine: Engine, stored: bytes | None, origin: str) -> Meta:
     """A serializer without an allowlist is not given what a stranger wrote."""
     codec = engine.codec
-    if not codec.hides_values or origin in ("", engine.store.origin) or restricted(codec.serializer):
+    if may_open(codec, is_trusted=origin in ("", engine.store.origin)):
         return unpack(codec, stored)
     try:
         return unpack(Codec(None, seal=codec.seal), stored)

@@ -16,6 +16,7 @@ from threadkeep.history.entries import key_of
 from threadkeep.history.messages import Kind, identify
 from threadkeep.history.packed import value_in
 from threadkeep.history.readable import read_message
+from threadkeep.history.serializers import may_open
 from threadkeep.limits import MAX_MAIL_BYTES, SERIALIZED_GROWTH, checked_name
 from threadkeep.sessions.incoming import plain_message
 from threadkeep.sessions.lease import new_token, stopped
@@ -127,7 +128,7 @@ def _unpack(codec: Codec, block: bytes, is_trusted: bool) -> Mail:
         tag, data = value_in(codec.seal.open(block), SERIALIZED_GROWTH * MAX_MAIL_BYTES)
         if tag is not None and not codec.hides_values:
             raise Sealed("this mail was written through a serializer: pass it to `open` as `serde=`")
-        if tag is not None and not is_trusted:  # a serializer may run whatever its input names
+        if tag is not None and not may_open(codec, is_trusted=is_trusted):
             raise Forbidden("this session was imported or written by somebody else, so its sealed mail is not opened")
         id, sent_us, message = json.loads(data if tag is None else codec.loads(tag, data))
         read = read_message(message)

@@ -11,7 +11,7 @@ from threadkeep._core import fresh
 from threadkeep.errors import InvalidInput, Refused, Sealed
 from threadkeep.history import Draft, Thread
 from threadkeep.history.codec import Codec
-from threadkeep.history.serializers import restricted
+from threadkeep.history.serializers import may_open
 from threadkeep.limits import COMPACT_AT, DEFAULT_FILE_BYTES, DEFAULT_KEPT_TURNS, LEASE_SECONDS, checked_count
 from threadkeep.sessions import labels
 from threadkeep.sessions.rows import SessionRow, Status, find_row, moment, no_such_session
@@ -316,7 +316,7 @@ class Session:
     def _codec(self) -> Codec:
         """For a thread that has been read. A serializer without an allowlist is not given what a stranger wrote."""
         codec = self._engine.codec
-        is_safe = not codec.hides_values or self._thread().is_trusted or restricted(codec.serializer)
+        is_safe = not codec.hides_values or may_open(codec, is_trusted=self._thread().is_trusted)
         return codec if is_safe else Codec(None, seal=codec.seal)
 
     @property
