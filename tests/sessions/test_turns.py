@@ -58,3 +58,12 @@ def test_a_fork_keeps_a_turn_that_came_in_one_step_with_its_own(db, channel, ear
     fork = db.session("chat").fork(-1)
     assert b"three" not in stored_bytes(db, fork.id)
     assert ask(graph, fork.id, HumanMessage("new"))[:-1] == texts(fork)[:-1] == [*earlier, "two", "new"]
+
+
+def test_a_fork_has_the_metadata_of_its_own_messages_only(db):
+    session = db.session()
+    for id in session.append(user("one", id="a"), user("two", id="b")):
+        session.annotate(id, {"of": id})
+    fork = session.fork(2)
+    fork.append(user("other", id="b"))
+    assert [message.meta for message in fork.messages()] == [{"of": "a"}, {}]

@@ -2,7 +2,7 @@
 
 from base64 import b64decode, b64encode
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from threadkeep._core import Numbers
@@ -36,11 +36,12 @@ def add(draft: Draft, key: int, packed: bytes) -> None:
     _save(draft, _numbers(thread) + Numbers([thread.mirror.add_text(f"{key} {b64encode(packed).decode()}")]))
 
 
-def remove(draft: Draft, key: int) -> None:
+def keep(draft: Draft, is_kept: Callable[[int], bool]) -> None:
+    """Removes the metadata of the messages whose keys fail the test."""
     numbers = _numbers(draft.thread)
     if numbers:
         patches = zip(numbers.tolist(), _read(draft.thread, numbers), strict=True)
-        _save(draft, Numbers([number for number, (owner, _) in patches if owner != key]))
+        _save(draft, Numbers([number for number, (key, _) in patches if is_kept(key)]))
 
 
 def patches_of(thread: Thread, keys: Iterable[int]) -> dict[int, list[str]]:

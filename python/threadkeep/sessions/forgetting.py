@@ -68,7 +68,7 @@ class _Forgetting:
         self._draft.note_removal(erases=True)
         draft, thread = self._draft, self._thread
         self._replace_messages()
-        message_meta.remove(draft, self._key)
+        message_meta.keep(draft, lambda key: key != self._key)
         draft.rewrite([self._entry(entry) for entry in thread.everything()])
         draft.sweep()
         draft.calls.append(threads.mark_unindexed(thread.name))  # in case the process dies before `unindex`

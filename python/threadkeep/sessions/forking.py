@@ -12,7 +12,7 @@ from threadkeep.history import Draft, History, Thread, pauses, pruning
 from threadkeep.history.checkpoints import STRAND_PREFIX
 from threadkeep.history.codec import Codec
 from threadkeep.history.entries import ROOT, Checkpoint
-from threadkeep.history.transcript import HEAD_RECORD, announce, head_lists
+from threadkeep.history.transcript import HEAD_RECORD, announce, head_lists, read_cards
 from threadkeep.sessions import annotations as message_meta
 from threadkeep.sessions import head, restarts, turns
 from threadkeep.sessions.rows import checked_id, new_id, no_such_session
@@ -83,6 +83,8 @@ def _cut(draft: Draft, turn: TurnLike, codec: Codec) -> None:
     writes = [w for (ns, id) in survivors if ns != ROOT or id in finished for w in page.writes.get((ns, id), ())]
     pruning.keep_only(draft, page, survivors, writes)
     announce(draft, lists, head_lists(thread))
+    keys = {card.key for card in read_cards(thread, thread.numbers(head_lists(thread).transcript))}
+    message_meta.keep(draft, keys.__contains__)
     draft.sweep()
     pauses.restate(draft)
 
