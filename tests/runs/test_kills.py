@@ -7,7 +7,7 @@ from itertools import count
 import pytest
 
 import threadkeep
-from tests.runs.support import assert_calls_answered, build, die_after_write, drain, texts, was_killed
+from tests.runs.support import assert_calls_answered, build, die, die_after_write, drain, endings, texts, was_killed
 
 MAIL = ["first", "work", "during the tool"]
 STRIDE = 5  # out of step with a node's two writes, so that kills fall after both; 1 tries every point
@@ -69,3 +69,16 @@ def test_a_plain_loop_is_killed_after_each_write(db):
         if not is_killed:
             break
     assert writes > 10
+
+
+def test_a_rewind_after_a_crash_tells_followers_that_the_run_is_over(sqlite_url):
+    def crash():
+        with threadkeep.open(sqlite_url).session().run():
+            die()
+
+    with threadkeep.open(sqlite_url) as db:
+        session = db.session()
+        session.append("one")
+        assert was_killed(crash)
+        session.rewind(1)
+        assert (endings(session), session.status) == (["interrupted"], "idle")

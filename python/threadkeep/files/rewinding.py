@@ -27,6 +27,7 @@ from threadkeep.limits import MAX_FILE_BYTES
 from threadkeep.sessions import head
 from threadkeep.sessions.lease import Lease
 from threadkeep.sessions.restarts import restart_at
+from threadkeep.sessions.run import report_crash
 from threadkeep.sessions.turns import TurnLike, position_of
 from threadkeep.store import files as stored
 from threadkeep.store.contents import Object
@@ -101,7 +102,8 @@ def _holding(session: Session, dry_run: bool) -> Iterator[None]:
     if dry_run:
         yield
         return
-    with Lease(session, resume=True):
+    with Lease(session, resume=True) as lease:
+        report_crash(lease)
         yield
     session.refresh()
 

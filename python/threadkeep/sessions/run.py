@@ -35,8 +35,7 @@ class Run:
         guards = (self._lease.guard,)
         self._emitter = session._engine.streams.of_thread(session._tenant, session.id, lambda: guards).emitter()
         self._lease.emitter = self._emitter
-        # Events can pass through a cipher, but not through any other serializer.
-        self._has_events = not session._engine.codec.hides_values or session._engine.seal.cipher is not None
+        self._has_events = _can_have_events(session)
         self._is_used = self._is_open = False
         self.id = _run_id(self._lease.token)
 
@@ -76,8 +75,7 @@ class Run:
         self._session._check_seal()
         lease.take()
         try:
-            if lease.crashed:
-                self._announce(_ending(_run_id(lease.crashed), "interrupted"))
+            report_crash(lease)
             self._announce({"type": "run_start", "run": self.id})
         except BaseException:
             lease.release()
@@ -209,6 +207,17 @@ def receive(lease: Lease, shape: Callable[[Mail], dict[str, Any]]) -> list[Mail]
         else:
             return list(waiting.values())
     return []
+
+
+def report_crash(lease: Lease) -> None:
+    """Tells followers that the run which this lease took over from will never end."""
+    if lease.crashed and _can_have_events(lease.session):
+        lease.session._stream().append(_ending(_run_id(lease.crashed), "interrupted"))
+
+
+def _can_have_events(session: Session) -> bool:
+    """Events can pass through a cipher, but not through any other serializer."""
+    return not session._engine.codec.hides_values or session._engine.seal.cipher is not None
 
 
 def _run_id(token: int) -> str:
