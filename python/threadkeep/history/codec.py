@@ -70,6 +70,11 @@ class Codec:
         """Whether the threads that it writes are sealed."""
         return self.hides_values or self.seal.cipher is not None
 
+    @property
+    def opener(self) -> Callable[[_core.Opaque], Any] | None:
+        """What a reader of messages needs if it hides them."""
+        return self.load if self.hides_values else None
+
     def capture(self, thread: Thread, values: Sequence[Any]) -> _core.Snapshot:
         return thread.mirror.capture(self._dialect, values)
 

@@ -50,7 +50,7 @@ class CapturedCheckpoint:
         if MESSAGES in values:
             values[MESSAGES] = _marked(values[MESSAGES])
         self._names, self._values = list(values), codec.capture(thread, list(values.values()))
-        self._load = codec.load if codec.hides_values else None
+        self._load = codec.opener
         self._versioned = set(versioned) if self._strands else ()
         versions = checkpoint.get("channel_versions", ())
         self._needs_ancestors = any(channel in versions and channel not in values for channel in deltas)
@@ -103,7 +103,7 @@ class CapturedWrites:
     ) -> None:
         """`place` is the namespace, the checkpoint's id, the task's id and its path."""
         self._place, self._run = place, run
-        self._load = codec.load if codec.hides_values else None
+        self._load = codec.opener
         self._channels = [channel for channel, _ in writes]
         self._positions = positions or [WRITES_IDX_MAP.get(channel, n) for n, channel in enumerate(self._channels)]
         values = [codec.dump(value) if isinstance(value, bytearray) else value for _, value in writes]

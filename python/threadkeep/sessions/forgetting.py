@@ -42,7 +42,7 @@ def forget(session: Session, message_id: str) -> None:
 class _Forgetting:
     def __init__(self, draft: Draft, codec: Codec, message_id: str) -> None:
         self._draft, self._thread, self._key = draft, draft.thread, key_of_id(message_id)
-        thread, load = self._thread, codec.load if codec.hides_values else None
+        thread, load = self._thread, codec.opener
         numbers = thread.lane(CARD_LANE)
         self._cards = dict(zip(numbers.tolist(), read_cards(thread, numbers), strict=True))
         items = sorted({*_message_items(thread, thread.everything()), *(c.message for c in self._cards.values())})

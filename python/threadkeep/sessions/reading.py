@@ -60,7 +60,7 @@ class Excerpt(NamedTuple):
     patches: dict[int, list[str]]
 
     def records(self, codec: Codec) -> list[Message]:
-        load = codec.load if codec.hides_values else None
+        load = codec.opener
         records = []
         parts = zip(self.positions, self.cards, self.in_context, self.stored(), strict=True)
         for position, card, in_context, stored in parts:

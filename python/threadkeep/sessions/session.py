@@ -322,8 +322,7 @@ class Session:
     @property
     def _load(self) -> Load | None:
         """What `read_message` opens a sealed thread's messages with."""
-        codec = self._codec
-        return codec.load if codec.hides_values else None
+        return self._codec.opener
 
     def _check_seal(self) -> None:
         if self._row.sealed and not self._engine.codec.seals:
