@@ -12,6 +12,7 @@ use super::compare::starts_with;
 use super::dialect::{Dialect, Shape};
 use super::leaf::Leaf;
 use super::objects::{Contents, PausedCollector, all_message_fields, attribute, model_state};
+use super::outlines::outline;
 use super::tree::{Node, Token, digest};
 use crate::block::check_size;
 use crate::error::Damage;
@@ -185,8 +186,13 @@ impl<'a, 'py> Capture<'a, 'py> {
     /// What to store for a stock message, if its validators would change it.
     fn reloaded(&mut self, message: &Bound<'py, PyAny>, seen: &Node) -> Result<Option<Arc<Node>>, Stop> {
         let Some(reload) = &self.dialect.reload else { return Ok(None) };
+        let outline = outline(self.py, &self.dialect.messages, seen);
+        if outline.is_some_and(|outline| self.dialect.unchanged.contains(outline)) {
+            return Ok(None);
+        }
         let reloaded = self.collector.resumed(|| reload.bind(self.py).call1((message,)))?;
         if starts_with(self.dialect, seen, &mut std::iter::once(reloaded.as_borrowed())) {
+            outline.inspect(|&outline| self.dialect.unchanged.insert(outline));
             return Ok(None);
         }
         let start = self.tokens.len();

@@ -4,6 +4,7 @@ use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyFrozenSet, PyString, PyType};
 use pyo3::{PyTraverseError, PyVisit, ffi};
 
+use super::outlines::Outlines;
 use crate::error::Damage;
 
 pub struct Shape {
@@ -31,6 +32,7 @@ pub struct Dialect {
     pub load: Option<Py<PyAny>>,
     /// A message to what the serializer would read back; without it, messages are taken as they are.
     pub reload: Option<Py<PyAny>>,
+    pub unchanged: Outlines,
     /// A shape and a dict of fields to a message that has no class here; without it, reads return the dict.
     pub make_message: Option<Py<PyAny>>,
     /// The same for every wrapper.
@@ -61,7 +63,19 @@ impl Dialect {
             described.into_iter().map(|(class, fields)| Shape::new(py, class, fields)).collect()
         };
         let (messages, wrappers) = (shapes(messages)?, shapes(wrappers)?);
-        Ok(Dialect { messages, wrappers, model, keeps_tuples, dump, load, reload, make_message, make_wrapper })
+        let unchanged = Outlines::default();
+        Ok(Dialect {
+            messages,
+            wrappers,
+            model,
+            keeps_tuples,
+            dump,
+            load,
+            reload,
+            unchanged,
+            make_message,
+            make_wrapper,
+        })
     }
 
     /// Its functions are its owner's methods, so only the garbage collector can free the two.

@@ -11,6 +11,7 @@ mod dialect;
 mod leaf;
 mod numbers;
 mod objects;
+mod outlines;
 mod rebuild;
 mod tree;
 

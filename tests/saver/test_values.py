@@ -163,3 +163,27 @@ def test_a_value_that_grows_deeper_at_each_step_always_reads_back(open_file):
             config = writer.put({"notes": value})
     with open_file() as saver:
         assert SERDE.dumps_typed(stored(saver, config)["notes"]) == SERDE.dumps_typed(value)
+
+
+def calling(arguments):
+    call = {**RAW_CALL, "function": {"name": "f", "arguments": arguments}}
+    return edited(lc.AIMessage("", id="a"), additional_kwargs={"tool_calls": [call]})
+
+
+def typed_call(kind):
+    return edited(lc.AIMessage("", id="a"), tool_calls=[{"name": "f", "args": {}, "id": "c", "type": kind}])
+
+
+@pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
+@pytest.mark.parametrize(
+    "make, left_alone, changed",
+    [
+        (calling, "[1]", "{ }"),
+        (typed_call, "tool_call", "functions"),
+        (lambda id: edited(human("a"), id=id), "7", 7),
+    ],
+)
+def test_a_message_is_not_judged_by_one_that_only_looks_like_it(open_file, make, left_alone, changed):
+    state = {"messages": [make(left_alone), make(changed)]}
+    with open_file() as saver:
+        assert exactly(stored(saver, Writer(saver).put(state))) == as_stock(state)
