@@ -72,7 +72,8 @@ def api() -> Iterator[str]:
 
 
 def commands(command=cli.main, name="threadkeep", parent=None) -> Iterator[str]:
-    context = click.Context(command, info_name=name, parent=parent, terminal_width=100, max_content_width=100)
+    settings = command.context_settings | {"terminal_width": 100, "max_content_width": 100}
+    context = click.Context(command, info_name=name, parent=parent, **settings)
     yield "# CLI reference\n" if parent is None else f"## `{context.command_path}`\n"
     shown = copy.copy(command)
     if parent is not None:  # every command takes the program's options too

@@ -2,6 +2,7 @@
 
 import functools
 import multiprocessing
+import os
 import random
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import threading
 import time
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, TypedDict
 
@@ -31,9 +32,10 @@ class Opener:
     """Opens a saver on one database, as often as asked. Picklable, so a child process can be handed one."""
 
     url: str
+    token: str | None = field(default_factory=lambda: os.environ.get("THREADKEEP_TOKEN"))  # a child may not inherit it
 
     def __call__(self, **options):
-        return ThreadkeepSaver.from_conn_string(self.url, **options)
+        return ThreadkeepSaver.from_conn_string(self.url, token=self.token, **options)
 
     def files(self):
         """A SQLite database and whatever is kept beside it."""

@@ -18,7 +18,7 @@ import pytest
 import threadkeep
 from tests.server.support import chat, config, say
 from tests.store.support import ask, run
-from threadkeep.store import EVERYONE, Tenant, Write, search, threads, tokens
+from threadkeep.store import EVERYONE, Tenant, Write, postings, search, threads, tokens
 from threadkeep.store.sql import COLUMN_TYPES, OPERATIONS, PROCEDURES, SETTINGS, TABLES, Operation
 
 ADA = Tenant("ada")
@@ -195,7 +195,8 @@ def trial(direct_url, http_host, monkeypatch):
         full, bare = (stack.enter_context(threadkeep.open(place)) for place in places)
         her_calls = recorded(full, monkeypatch)
         for table in TABLES.values():
-            run(full._engine.store, lambda tx, table=table: tx.insert(table, [made_up_row(table)]), writes=True)
+            if table is not postings.SHARDS:  # a made-up one is damage, which anybody's search may repair
+                run(full._engine.store, lambda tx, table=table: tx.insert(table, [made_up_row(table)]), writes=True)
         names = [name for (name,) in ask(full._engine.store, "SELECT thread FROM tk.threads")]
         made = [threads.create_thread(name, "", 2) for name in (*names, "one more, so that lists and counts differ")]
         assert bare._engine.store.commit([Write(ADA, made)]) == [None]

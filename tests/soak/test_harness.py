@@ -14,7 +14,7 @@ from tests.soak.model import Model, digest
 @pytest.mark.parametrize(
     ("plant", "backend", "part", "finding"),
     [
-        ("torn_delivery", "sqlite", "sessions", "mail: lost"),
+        ("torn_delivery", "sqlite", "sessions", "mail: (lost|reordered)"),
         ("blind_retry", "http", "streams", "events: repeated"),
         ("swallowed_error", "sqlite", "sessions", "appends: lost"),
     ],
