@@ -13,6 +13,7 @@ mod numbers;
 mod objects;
 mod outlines;
 mod rebuild;
+mod spares;
 mod tree;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -31,6 +32,7 @@ pub use self::leaf::Opaque;
 pub use self::numbers::Numbers;
 use self::objects::PausedCollector;
 use self::rebuild::Rebuild;
+use self::spares::Spares;
 use self::tree::{Node, Token};
 use crate::block;
 use crate::error::Damage;
@@ -69,8 +71,14 @@ pub struct Snapshot {
 #[pymethods]
 impl Snapshot {
     fn rebuild<'py>(&self, py: Python<'py>, dialect: &Dialect) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        let mut rebuild = Rebuild::new(py, dialect);
-        self.roots.iter().map(|root| rebuild.node(root)).collect()
+        // Taken out meanwhile, since rebuilding runs Python code, and so may freeing a spare.
+        let kept = &self.mirror.get().spares;
+        let mut spares = std::mem::take(&mut *lock(kept));
+        let mut rebuild = Rebuild::new(py, dialect, &mut spares);
+        let values = self.roots.iter().map(|root| rebuild.node(root)).collect();
+        drop(rebuild);
+        std::mem::swap(&mut *lock(kept), &mut spares);
+        values
     }
 
     /// The values as bytes. Items that are new get their numbers now.
@@ -93,11 +101,14 @@ impl Snapshot {
 
 #[pyclass(frozen, module = "threadkeep._core")]
 #[derive(Default)]
-pub struct Mirror(Mutex<State>);
+pub struct Mirror {
+    state: Mutex<State>,
+    spares: Mutex<Spares>,
+}
 
 impl Mirror {
     fn state(&self) -> MutexGuard<'_, State> {
-        lock(&self.0)
+        lock(&self.state)
     }
 
     fn decoding(
@@ -129,7 +140,7 @@ impl Mirror {
     #[getter]
     fn weight(&self) -> usize {
         let state = self.state();
-        state.shelf.weight() + state.index.weight
+        state.shelf.weight() + state.index.weight + lock(&self.spares).weight()
     }
 
     /// The number that each lane's next item will get.

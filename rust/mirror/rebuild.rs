@@ -9,6 +9,7 @@ use pyo3::{ffi, intern};
 
 use super::dialect::{Dialect, Shape};
 use super::objects::PausedCollector;
+use super::spares::Spares;
 use super::tree::{Node, Sequence, Token};
 use crate::error::Damage;
 
@@ -17,16 +18,30 @@ type Built<'py> = PyResult<Bound<'py, PyAny>>;
 pub struct Rebuild<'a, 'py> {
     py: Python<'py>,
     dialect: &'a Dialect,
+    spares: &'a mut Spares,
     collector: PausedCollector,
 }
 
 impl<'a, 'py> Rebuild<'a, 'py> {
-    pub fn new(py: Python<'py>, dialect: &'a Dialect) -> Self {
-        Rebuild { py, dialect, collector: PausedCollector::new(py) }
+    pub fn new(py: Python<'py>, dialect: &'a Dialect, spares: &'a mut Spares) -> Self {
+        Rebuild { py, dialect, spares, collector: PausedCollector::new(py) }
     }
 
     pub fn node(&mut self, node: &Arc<Node>) -> Built<'py> {
-        self.value(&mut node.stored().tokens.iter())
+        let node = node.stored();
+        let described = match node.tokens[0] {
+            Token::Message { shape, .. } => self.dialect.messages.get(usize::from(shape)),
+            _ => None,
+        };
+        let Some(shape) = described.filter(|shape| shape.class.is_some()) else {
+            return self.value(&mut node.tokens.iter());
+        };
+        if let Some(spare) = self.spares.reusable(self.py, node, shape) {
+            return Ok(spare);
+        }
+        let message = self.value(&mut node.tokens.iter())?;
+        self.spares.keep(node, &message);
+        Ok(message)
     }
 
     #[inline(always)]
@@ -75,6 +90,10 @@ impl<'a, 'py> Rebuild<'a, 'py> {
     fn sequence(&mut self, sequence: &Sequence) -> Built<'py> {
         let mut values = Vec::with_capacity(sequence.length);
         for piece in &sequence.pieces {
+            if piece.values == 1 {
+                values.push(self.node(piece)?);
+                continue;
+            }
             let tokens = &mut piece.stored().tokens.iter();
             for _ in 0..piece.values {
                 values.push(self.value(tokens)?);

@@ -10,6 +10,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from tests.saver.support import (
+    Writer,
     ai,
     all_channels,
     ask,
@@ -20,6 +21,7 @@ from tests.saver.support import (
     pipeline,
     reply,
     say,
+    stored,
     texts,
     thread,
 )
@@ -160,3 +162,37 @@ def test_large_message_stored_repeatedly(open_file):
     assert intact
     assert rest == dialogue("look", *lines)
     assert copies_added < 0.5
+
+
+KEPT_PARTS = {
+    "message": lambda message: message,
+    "fields": lambda message: message.__dict__,
+    "extras": lambda message: message.model_extra,
+    "fields_set": lambda message: message.model_fields_set,
+    "nested": lambda message: message.tool_calls[0]["args"]["cities"],
+}
+
+
+@pytest.mark.parametrize("part", KEPT_PARTS)
+def test_no_part_of_a_message_that_i_still_hold_is_returned_again(open_file, part):
+    with open_file() as saver:
+        config = Writer(saver).put({"messages": [tool_request()]})
+        held = KEPT_PARTS[part](stored(saver, config)["messages"][0])
+        assert KEPT_PARTS[part](stored(saver, config)["messages"][0]) is not held
+
+
+SCRIBBLES = {
+    **EDITS,
+    "extra": lambda message: setattr(message, "mood", "glad"),
+    "fields_set": lambda message: message.model_fields_set.discard("name"),
+    "tuple": lambda message: setattr(message, "invalid_tool_calls", ()),
+}
+
+
+@pytest.mark.parametrize("scribble", SCRIBBLES)
+def test_a_message_that_i_changed_and_let_go_of_is_not_returned_again(open_file, scribble):
+    with open_file() as saver:
+        config = Writer(saver).put({"messages": [tool_request()]})
+        SCRIBBLES[scribble](stored(saver, config)["messages"][0])
+        (message,) = stored(saver, config)["messages"]
+    assert (repr(message), message.model_fields_set) == (repr(tool_request()), set(AIMessage.model_fields))

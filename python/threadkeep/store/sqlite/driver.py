@@ -23,7 +23,7 @@ from threadkeep.store.sqlite.dialect import (
 )
 
 READERS = 4
-CHECKPOINT_AFTER_BYTES = 4 << 20
+CHECKPOINT_AFTER_BYTES = 1 << 20  # soon, since syncing a log that is overwritten is quicker than one that grows
 COMMIT_BYTES = 16 << 10  # what a commit adds to the log besides its data: about four pages
 FREEING_BYTES = 256 << 10  # the same for one that deletes, which writes zeros
 ERASE_RETRY_S = 0.2
