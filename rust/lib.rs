@@ -3,6 +3,7 @@
 use pyo3::prelude::*;
 
 mod block;
+mod chance;
 mod error;
 mod items;
 mod limits;
@@ -21,6 +22,8 @@ mod wire;
 mod _core {
     #[pymodule_export]
     use crate::block::{block_key, is_sealed, name_key, pack_block, payload_size, sealed_block, unpack_block};
+    #[pymodule_export]
+    use crate::chance::random_number;
     #[pymodule_export]
     use crate::limits::native_limits;
     #[pymodule_export]

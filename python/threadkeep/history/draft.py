@@ -1,6 +1,5 @@
 """A write in the making."""
 
-import os
 from collections.abc import Iterable
 
 import ormsgpack
@@ -83,7 +82,7 @@ class Draft:
         items = thread.mirror.take_unsaved()
         if not (self._entries or items or (self.must_fold and thread.version)):
             return self.calls
-        expected, self.version = thread.version, int.from_bytes(os.urandom(8)) >> 1 | 1
+        expected, self.version = thread.version, _core.random_number() | 1
         if self.is_sealed:
             self.call_once(threads.mark_sealed(thread.name))
         try:

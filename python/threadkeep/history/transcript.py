@@ -154,6 +154,11 @@ class Transcript:
             return
         self._saved = None
         shared = self.shown.shared(messages)
+        if shared == len(self.shown):
+            added = messages.part(shared)
+            if self._are_new(identities := self._identify(added)):
+                self._extend(added, identities, origin)
+                return
         leaving: defaultdict[int, deque[int]] = defaultdict(deque)
         for number in self.context.part(shared).tolist():
             leaving[self.cards[number].message].append(number)
@@ -166,7 +171,7 @@ class Transcript:
 
     def merge(self, messages: Numbers, origin: Origin) -> None:
         """Applies a write as `add_messages` would. A saver has no reducer, so this is its best guess."""
-        identities = [*map(identify, self._thread.decode_items(messages).rebuild(INERT))]
+        identities = self._identify(messages)
         if self._are_new(identities):
             return self._extend(messages, identities, origin)
         cards = [self.cards[number] for number in self.context.tolist()]
@@ -179,6 +184,9 @@ class Transcript:
             else:
                 shown.pop(key, None)
         return self.show(Numbers(list(shown.values())), origin)
+
+    def _identify(self, messages: Numbers) -> list[tuple[int, int]]:
+        return [*map(identify, self._thread.decode_items(messages).rebuild(INERT))]
 
     def _are_new(self, identities: list[tuple[int, int]]) -> bool:
         keys = [key for key, _ in identities if key]
@@ -200,7 +208,7 @@ class Transcript:
         """Appends to a conversation without a graph, and returns the keys. A known id is edited where it stands."""
         identities = [
             (key if key and by_id else -key_of(f"{origin.name}/{place}"), kind)
-            for place, (key, kind) in enumerate(map(identify, self._thread.decode_items(messages).rebuild(INERT)))
+            for place, (key, kind) in enumerate(self._identify(messages))
         ]
         keys = [key for key, _ in identities]
         if keys and self._are_new(identities):

@@ -19,6 +19,7 @@ from threadkeep.limits import checked_name
 from threadkeep.store.sql import now_us
 
 OVERWRITE = "__overwrite__"
+_POINTERS = (_TranscriptWrite, _TranscriptRef)
 
 
 def run_key(run_id: object) -> int:
@@ -45,7 +46,7 @@ class CapturedCheckpoint:
         for channel, value in values.items():
             if isinstance(value, _DeltaSnapshot):
                 deltas.append(channel)
-            elif isinstance(value, _TranscriptWrite | _TranscriptRef):
+            elif isinstance(value, _POINTERS):
                 self._strands[channel], values[channel] = strands.capture(codec, thread, value), None
         if MESSAGES in values:
             values[MESSAGES] = _marked(values[MESSAGES])

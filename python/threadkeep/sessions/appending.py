@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from typing import TYPE_CHECKING, Any
 
-from threadkeep._core import Numbers
+from threadkeep._core import Numbers, random_number
 from threadkeep.history import Draft
 from threadkeep.history.transcript import Origin, Transcript, message_id
 from threadkeep.sessions import head
@@ -27,7 +26,7 @@ class Append:
         self.session, self.messages, self.usage = session, messages, usage
         self.thread = session._thread()
         self.calls: list[Call] = []  # procedures that commit with the messages
-        self.origin = Origin(os.urandom(8).hex(), now_us() // 1000)
+        self.origin = Origin(hex(random_number()), now_us() // 1000)
         self.charges = AppendedCharges(session, messages if by_id else [], usage, self.origin.time_ms)
         self.calls += self.charges.calls
         self._by_id, self._ids = by_id, [message.get("id") for message in messages]
