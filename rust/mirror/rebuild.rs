@@ -33,9 +33,11 @@ impl<'a, 'py> Rebuild<'a, 'py> {
             Token::Message { shape, .. } => self.dialect.messages.get(usize::from(shape)),
             _ => None,
         };
-        let Some(shape) = described.filter(|shape| shape.class.is_some()) else {
+        let shape = described.filter(|shape| shape.class.is_some());
+        let is_plain_message = node.is_message && matches!(node.tokens[0], Token::Dict(_));
+        if shape.is_none() && !is_plain_message {
             return self.value(&mut node.tokens.iter());
-        };
+        }
         if let Some(spare) = self.spares.reusable(self.py, node, shape) {
             return Ok(spare);
         }

@@ -28,8 +28,10 @@ impl Spares {
         self.0.insert(node.serial, message.clone().unbind());
     }
 
-    pub fn reusable<'py>(&self, py: Python<'py>, node: &Node, shape: &Shape) -> Option<Bound<'py, PyAny>> {
+    /// A message that is a plain dict has no `shape`.
+    pub fn reusable<'py>(&self, py: Python<'py>, node: &Node, shape: Option<&Shape>) -> Option<Bound<'py, PyAny>> {
         let message = self.0.get(&node.serial)?.bind(py);
+        let Some(shape) = shape else { return is_unshared(&mut node.tokens.iter(), message).then(|| message.clone()) };
         if !(has_holders(message, 1) && shape.is_class_of(message)) {
             return None;
         }

@@ -196,3 +196,13 @@ def test_a_message_that_i_changed_and_let_go_of_is_not_returned_again(open_file,
         SCRIBBLES[scribble](stored(saver, config)["messages"][0])
         (message,) = stored(saver, config)["messages"]
     assert (repr(message), message.model_fields_set) == (repr(tool_request()), set(AIMessage.model_fields))
+
+
+def test_a_dict_message_is_fresh_whether_i_keep_a_part_of_it_or_change_it(open_file):
+    message = {"role": "user", "content": [{"type": "text", "text": "a"}]}
+    with open_file() as saver:
+        config = Writer(saver).put({"messages": [message]})
+        held = stored(saver, config)["messages"][0]["content"]
+        assert stored(saver, config)["messages"][0]["content"] is not held
+        stored(saver, config)["messages"][0]["content"][0]["text"] = "b"
+        assert stored(saver, config) == {"messages": [message]}
