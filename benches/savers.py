@@ -168,7 +168,7 @@ def plot(path: Path, measure: Callable[[str, int], Figures]) -> None:
     colours: dict[str, str] = {}
     for panel, name, title, lengths in (
         (panels[0], "turn", "One turn of seven steps (ms)", [16, 64, 256, 1000, 2000]),
-        (panels[1], "disk", "Disk, every checkpoint kept (KiB)", [32, 128, 320, 600, 1000]),
+        (panels[1], "disk", "Disk, every checkpoint kept (KiB)", [32, 128, 320, 600]),
     ):
         figures = [measure(name, length) for length in lengths]
         for label in (label for label in figures[0] if label not in (FLOOR, "as JSON")):
