@@ -174,7 +174,9 @@ def plot(path: Path, measure: Callable[[str, int], Figures]) -> None:
         for label in (label for label in figures[0] if label not in (FLOOR, "as JSON")):
             colour, width = colours.setdefault(label, f"C{len(colours)}"), 3 if label.startswith("threadkeep") else 1.3
             panel.loglog(lengths, [row[label] for row in figures], "o-", color=colour, lw=width, ms=4, label=label)
-        panel.set(title=title, xlabel="Messages in the thread")
+        panel.set(title=title, xlabel="Messages in the thread", xticks=lengths)
+        panel.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if name == "turn" else (1,)))
+        panel.minorticks_off()
         for axis in (panel.xaxis, panel.yaxis):
             axis.set_major_formatter(ticker.StrMethodFormatter("{x:,.0f}"))
         panel.grid(alpha=0.25)
