@@ -30,7 +30,7 @@ def test_a_planted_bug_is_caught(plant, backend, part, tmp_path):
         text=True,
     )
     assert run.returncode == 1
-    assert re.search(rf"^{backend}: \d+ problems? with seed", run.stdout, re.MULTILINE), run.stdout + run.stderr
+    assert re.search(rf"^{backend}: \d+ problems? with seed", run.stderr, re.MULTILINE), run.stdout + run.stderr
 
 
 def add(token):
