@@ -154,9 +154,11 @@ def test_a_full_disk_changes_nothing_and_the_write_can_be_made_again(open_file):
 @pytest.mark.parametrize(
     "damage",
     [
-        "UPDATE blocks SET data = CAST(substr(data, 1, 20) || zeroblob(1) || substr(data, 22) AS BLOB)",
+        """UPDATE blocks SET data = CAST(
+            substr(data, 1, 20) || iif(substr(data, 21, 1) = x'00', x'01', x'00') || substr(data, 22) AS BLOB)""",
         "DELETE FROM blocks",
     ],
+    ids=["changed", "missing"],
 )
 def test_any_damaged_block_is_an_error_and_spares_other_threads(tmp_path, damage):
     original = tmp_path / "original.db"
