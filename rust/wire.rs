@@ -38,8 +38,18 @@ impl<'a> Reader<'a> {
         self.0.split_off(..length).ok_or(CUT_SHORT)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn varint(&mut self) -> Decoded<u64> {
+        match self.0 {
+            [byte @ ..0x80, rest @ ..] => {
+                self.0 = rest;
+                Ok(u64::from(*byte))
+            }
+            _ => self.long_varint(),
+        }
+    }
+
+    fn long_varint(&mut self) -> Decoded<u64> {
         let mut value = 0;
         for shift in (0..64).step_by(7) {
             let byte = self.byte()?;
@@ -51,6 +61,7 @@ impl<'a> Reader<'a> {
         Err(Damage("a number is too long"))
     }
 
+    #[inline]
     pub fn signed(&mut self) -> Decoded<i64> {
         let zigzag = self.varint()?;
         Ok((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))

@@ -14,7 +14,7 @@ def events(request):
 
 
 def encode(events):
-    encoder = EventEncoder(1, [])
+    encoder = EventEncoder(0, 0, [])
     assert encoder.push(events, 0)[0] == len(events)
     return encoder.pack()
 

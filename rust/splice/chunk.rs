@@ -111,6 +111,23 @@ impl Chunk {
         Ok(Self { layout, first, unread, body })
     }
 
+    /// Whether this is the same tail chunk as `earlier`, which has been read, at a later time.
+    pub fn goes_on_from(&self, earlier: &Self) -> bool {
+        self.layout != Layout::Pack && (self.layout, self.first) == (earlier.layout, earlier.first)
+    }
+
+    /// Passes over the `count` records that it had then.
+    pub fn skip(&mut self, earlier: &Self, count: u64) -> Decoded<()> {
+        let known = earlier.body.borrow_owner();
+        self.body.with_dependent_mut(|body, records| match body.strip_prefix(&known[..]) {
+            Some(rest) if self.unread > count => {
+                (*records, self.unread) = (Records::Run(Reader(rest)), self.unread - count);
+                Ok(())
+            }
+            _ => Err(Damage("a chunk of events has changed since it was read")),
+        })
+    }
+
     pub fn read(&mut self, state: &State, edit: &mut Edit) -> Decoded<()> {
         self.unread -= 1;
         self.body.with_dependent_mut(|_, records| match records {

@@ -8,19 +8,25 @@ use super::state::{Edit, State};
 use super::wrap::Restorer;
 use crate::error::{Damage, Decoded};
 
-#[derive(Default)]
-pub struct Decoder {
+pub const MISSING: Damage = Damage("a chunk of events is missing");
+
+pub struct Decoder<Bytes> {
     pub state: State,
     /// The id of the newest event in `state`.
     pub decoded: u64,
-    waiting: VecDeque<Vec<u8>>,
+    waiting: VecDeque<Bytes>,
     chunk: Option<Chunk>,
     edit: Edit,
     restorer: Restorer,
 }
 
-impl Decoder {
-    pub fn feed(&mut self, chunk: Vec<u8>) {
+impl<Bytes: AsRef<[u8]>> Decoder<Bytes> {
+    pub fn new() -> Self {
+        let (state, waiting, edit, restorer) = Default::default();
+        Self { state, decoded: 0, waiting, chunk: None, edit, restorer }
+    }
+
+    pub fn feed(&mut self, chunk: Bytes) {
         self.waiting.push_back(chunk);
     }
 
@@ -29,13 +35,16 @@ impl Decoder {
         let chunk = match &mut self.chunk {
             Some(chunk) if chunk.unread > 0 => chunk,
             spent => {
-                *spent = None;
+                // Only a tail chunk can come again, longer.
+                let earlier = spent.take_if(|chunk| chunk.layout == Layout::Pack || !self.waiting.is_empty());
                 let Some(bytes) = self.waiting.pop_front() else { return Ok(false) };
-                let chunk = Chunk::open(&bytes)?;
-                if chunk.layout != Layout::Tail {
+                let mut chunk = Chunk::open(bytes.as_ref())?;
+                if let Some(earlier) = earlier.filter(|earlier| chunk.goes_on_from(earlier)) {
+                    chunk.skip(&earlier, self.decoded + 1 - earlier.first)?;
+                } else if chunk.layout != Layout::Tail {
                     (self.state, self.decoded) = (State::default(), chunk.first - 1);
                 } else if chunk.first != self.decoded + 1 || self.state.bases.is_empty() {
-                    return Err(Damage("a chunk of events is missing"));
+                    return Err(MISSING);
                 }
                 spent.insert(chunk)
             }
@@ -55,9 +64,9 @@ impl Decoder {
             }
         }
         if self.decoded != after + 1 {
-            return Err(Damage("a chunk of events is missing"));
+            return Err(MISSING);
         }
-        let plain = self.state.bases[0].bytes.as_slice();
+        let plain = &self.state.bases[0].bytes[..];
         Ok(Some((self.edit.kind, self.edit.wrap.map_or(plain, |wrap| self.restorer.restore(wrap, plain)))))
     }
 }

@@ -1,10 +1,11 @@
 //! Chooses a base for each event, and keeps the records since the last restart ready to be packed.
 
 use std::mem;
+use std::ops::Range;
 
 use super::Kind;
 use super::chunk::{self, Layout};
-use super::decoder::Decoder;
+use super::decoder::{Decoder, MISSING};
 use super::diff::{PATIENCE, diff, resembles};
 use super::record::{self, Columns};
 use super::state::{Edit, Hunk, MAX_BASES, State};
@@ -58,18 +59,21 @@ impl Encoder {
         }
     }
 
-    /// The encoder that made `chunks`, which hold the events from the restart at `first` on.
-    pub fn resume(first: u64, chunks: impl IntoIterator<Item = Vec<u8>>) -> Decoded<Self> {
-        let (mut encoder, mut decoder) = (Self::new(first), Decoder::default());
+    /// The encoder that made `chunks`, which hold the events since the restart: those with these `ids`.
+    pub fn resume(ids: Range<u64>, chunks: Vec<impl AsRef<[u8]>>) -> Decoded<Self> {
+        let (mut encoder, mut decoder) = (Self::new(ids.start), Decoder::new());
         chunks.into_iter().for_each(|chunk| decoder.feed(chunk));
         while decoder.step(|state, edit| {
             record::write(state, edit, &mut encoder.columns);
             encoder.has_diffs |= edit.base.is_some();
         })? {
             if decoder.decoded != encoder.next {
-                return Err(Damage("a chunk of events is missing"));
+                return Err(MISSING);
             }
             encoder.next += 1;
+        }
+        if encoder.next != ids.end {
+            return Err(MISSING);
         }
         encoder.columns_bytes = encoder.columns.columns.iter().map(Vec::len).sum();
         Ok(Self { state: decoder.state, unframed: encoder.next, ..encoder })
@@ -120,25 +124,29 @@ impl Encoder {
         self.is_full() || (is_unrelated && self.columns_bytes >= UNRELATED_RESTART_BYTES)
     }
 
-    /// A chunk of the events pushed since the last chunk. There must be some.
-    pub fn take_tail(&mut self) -> Vec<u8> {
+    /// A chunk of the events pushed since the last one ended. There must be some.
+    pub fn newest(&self) -> Vec<u8> {
         let layout = if self.unframed == self.first { Layout::FirstTail } else { Layout::Tail };
-        let chunk = chunk::frame(layout, self.unframed, self.next - self.unframed, &self.tail);
-        self.mark_framed();
-        chunk
+        chunk::frame(layout, self.unframed, self.next - self.unframed, &self.tail)
+    }
+
+    pub fn end_chunk(&mut self) {
+        self.unframed = self.next;
+        self.tail.clear();
+        self.tail.shrink_to(4096);
     }
 
     /// A chunk of all the events since the restart. It is decoded first, since it replaces their other chunks.
     pub fn pack(&mut self) -> Decoded<Vec<u8>> {
         let body = chunk::compress(&self.columns.columns);
         let pack = chunk::frame(Layout::Pack, self.first, self.next - self.first, &body);
-        let mut decoder = Decoder::default();
-        decoder.feed(pack.clone());
+        let mut decoder = Decoder::new();
+        decoder.feed(&pack);
         while decoder.step(|_, _| ())? {}
         if decoder.state.bases != self.state.bases {
             return Err(Damage("a new pack does not give back its events"));
         }
-        self.mark_framed();
+        self.end_chunk();
         Ok(pack)
     }
 
@@ -149,12 +157,6 @@ impl Encoder {
 
     pub fn memory_bytes(&self) -> usize {
         2 * (self.columns_bytes + self.state.bases_bytes) + self.edit.text.capacity() + self.plain.capacity()
-    }
-
-    fn mark_framed(&mut self) {
-        self.unframed = self.next;
-        self.tail.clear();
-        self.tail.shrink_to(4096);
     }
 }
 

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use pyo3::exceptions::PyUnicodeDecodeError;
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyByteArray, PyBytes, PyDict, PyFloat, PyInt, PyList, PyMemoryView, PyString, PyTuple};
 
 use super::{Kind, decoder, encoder};
@@ -46,9 +47,9 @@ pub struct EventEncoder(encoder::Encoder);
 #[pymethods]
 impl EventEncoder {
     #[new]
-    fn new(py: Python<'_>, first: u64, chunks: Vec<Vec<u8>>) -> PyResult<Self> {
-        let bytes = chunks.iter().map(Vec::len).sum();
-        Ok(Self(detach_if_large(py, bytes, || encoder::Encoder::resume(first, chunks))?))
+    fn new(py: Python<'_>, base: u64, last: u64, chunks: Vec<PyBackedBytes>) -> PyResult<Self> {
+        let bytes = chunks.iter().map(|chunk| chunk.len()).sum();
+        Ok(Self(detach_if_large(py, bytes, || encoder::Encoder::resume(base + 1..last + 1, chunks))?))
     }
 
     /// Takes events from index `start` until they end or a pack is full.
@@ -67,8 +68,12 @@ impl EventEncoder {
         Ok((count, raw_bytes, self.0.is_ripe()))
     }
 
-    fn take_tail(&mut self) -> Vec<u8> {
-        self.0.take_tail()
+    fn newest(&self) -> Vec<u8> {
+        self.0.newest()
+    }
+
+    fn end_chunk(&mut self) {
+        self.0.end_chunk();
     }
 
     fn pack(&mut self, py: Python<'_>) -> PyResult<Vec<u8>> {
@@ -87,7 +92,7 @@ impl EventEncoder {
 /// Iterates over the events after `position` that it has been fed, and goes on when it is fed more.
 #[pyclass(module = "threadkeep._core")]
 pub struct EventDecoder {
-    decoder: decoder::Decoder,
+    decoder: decoder::Decoder<PyBackedBytes>,
     #[pyo3(get)]
     position: u64,
     read_json: Py<PyAny>,
@@ -97,10 +102,10 @@ pub struct EventDecoder {
 impl EventDecoder {
     #[new]
     fn new(position: u64, read_json: Py<PyAny>) -> Self {
-        Self { decoder: decoder::Decoder::default(), position, read_json }
+        Self { decoder: decoder::Decoder::new(), position, read_json }
     }
 
-    fn feed(&mut self, chunks: Vec<Vec<u8>>) {
+    fn feed(&mut self, chunks: Vec<PyBackedBytes>) {
         chunks.into_iter().for_each(|chunk| self.decoder.feed(chunk));
     }
 

@@ -7,8 +7,6 @@
 
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
-
 use super::Kind;
 use super::state::{Edit, Hunk, Literals, State};
 use super::wrap::Wrap;
@@ -28,19 +26,31 @@ const DELETES_NOTHING: usize = 0;
 const DELETES_MARK: usize = 1;
 const OUT_OF_BOUNDS: Damage = Damage("an event's record points outside its base");
 
-/// Gives keys their columns in order of first use.
-#[derive(Default)]
-struct Keys(FxHashMap<u32, usize>);
+/// Gives keys their columns in order of first use. It is a hash table of its own, since every hunk asks it.
+struct Keys {
+    /// A key and its column, or 0 if the slot is free.
+    slots: Box<[(u32, u16); 2 * MAX_KEYS]>,
+    used: usize,
+}
+
+impl Default for Keys {
+    fn default() -> Self {
+        Self { slots: Box::new([(0, 0); 2 * MAX_KEYS]), used: 0 }
+    }
+}
 
 impl Keys {
-    #[inline]
+    #[inline(always)]
     fn column(&mut self, following: &[u8]) -> usize {
         let key = following.first_chunk().map_or(following.len() as u32, |bytes| u32::from_le_bytes(*bytes));
-        let used = self.0.len();
-        match self.0.get(&key) {
-            Some(&column) => column,
-            None if used == MAX_KEYS => WHOLE,
-            None => *self.0.entry(key).or_insert(FIXED_COLUMNS + 2 * used),
+        let mut place = (key.wrapping_mul(0x9E37_79B9) >> 24) as usize;
+        loop {
+            match &mut self.slots[place % (2 * MAX_KEYS)] {
+                (_, 0) if self.used == MAX_KEYS => return WHOLE,
+                slot @ (_, 0) => (*slot, self.used) = ((key, (FIXED_COLUMNS + 2 * self.used) as u16), self.used + 1),
+                (known, column) if *known == key => return usize::from(*column),
+                _ => place += 1,
+            }
         }
     }
 }
@@ -49,6 +59,7 @@ pub trait Sink {
     fn column(&mut self, index: usize) -> &mut Vec<u8>;
     fn keyed(&mut self, following: &[u8]) -> usize;
 
+    #[inline(always)]
     fn put(&mut self, column: usize, number: usize) {
         put_varint(self.column(column), number as u64);
     }
@@ -58,6 +69,7 @@ pub trait Source<'a> {
     fn column(&mut self, index: usize) -> Decoded<&mut Reader<'a>>;
     fn keyed(&mut self, following: &[u8]) -> usize;
 
+    #[inline(always)]
     fn number(&mut self, column: usize) -> Decoded<usize> {
         let number = self.column(column)?.varint()?;
         if number > 2 * MAX_EVENT_BYTES as u64 { Err(OUT_OF_BOUNDS) } else { Ok(number as usize) }
@@ -100,6 +112,7 @@ impl<T> Columns<T> {
 }
 
 impl Sink for Columns<Vec<u8>> {
+    #[inline(always)]
     fn column(&mut self, index: usize) -> &mut Vec<u8> {
         if index >= self.columns.len() {
             self.columns.resize_with(index + 1, Vec::new);

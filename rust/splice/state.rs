@@ -6,11 +6,12 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::Kind;
+use super::buffer::Buffer;
 use super::wrap::Wrap;
 
 pub const MAX_BASES: usize = 64;
 const MAX_BASES_BYTES: usize = 16 << 20;
-/// Each hunk applied in place moves the rest of the base, so more than these are applied to a copy.
+/// Each hunk applied in place moves part of the base, so more than these are applied to a copy.
 const HUNKS_IN_PLACE: usize = 8;
 
 /// Replaces `old`, a range of the base, with `new`, a range of the edit's text.
@@ -67,13 +68,13 @@ impl Literals {
 }
 
 /// A recent event. Its marks are the spans that were inserted to make it, where the next change is likely.
-#[derive(Default, PartialEq, Eq)]
+#[derive(Default, PartialEq)]
 pub struct Base {
-    pub bytes: Vec<u8>,
+    pub bytes: Buffer,
     pub marks: Vec<Range<usize>>,
 }
 
-#[derive(Default, PartialEq, Eq)]
+#[derive(Default)]
 pub struct State {
     /// Newest first.
     pub bases: VecDeque<Base>,
@@ -85,14 +86,16 @@ impl State {
     /// Makes the event the newest base. It takes the place of its own base unless it dropped much
     /// of it, so that interleaved messages and kinds of event each keep one.
     pub fn apply(&mut self, edit: &Edit) {
-        let mut made = match edit.base {
+        match edit.base {
             None => {
                 let mut made = self.spare();
-                made.bytes.extend_from_slice(&edit.text);
-                made
+                made.bytes.reset(edit.text.len());
+                made.bytes.extend(&edit.text);
+                self.bases.push_front(made);
             }
-            Some(index) => self.edited(index, edit),
-        };
+            Some(index) => self.edit_to_front(index, edit),
+        }
+        let made = &mut self.bases[0];
         made.marks.clear();
         let (mut inserted, mut deleted) = (0, 0);
         for hunk in &edit.hunks {
@@ -103,56 +106,41 @@ impl State {
         }
         self.literals = edit.literals;
         self.bases_bytes += made.bytes.len();
-        self.bases.push_front(made);
         while self.bases.len() > MAX_BASES || (self.bases.len() > 2 && self.bases_bytes > MAX_BASES_BYTES) {
             self.remove(self.bases.len() - 1);
         }
     }
 
-    fn edited(&mut self, index: usize, edit: &Edit) -> Base {
+    fn edit_to_front(&mut self, index: usize, edit: &Edit) {
         let old = &self.bases[index].bytes;
         let deleted: usize = edit.hunks.iter().map(|hunk| hunk.old.len()).sum();
         let replaces = deleted <= (old.len() / 4).max(64);
         if replaces && edit.hunks.len() <= HUNKS_IN_PLACE {
-            let mut made = self.remove(index);
-            for hunk in edit.hunks.iter().rev() {
-                replace(&mut made.bytes, &hunk.old, &edit.text[hunk.new.clone()]);
-            }
-            return made;
+            self.bases_bytes -= old.len();
+            (0..index).rev().for_each(|before| self.bases.swap(before, before + 1));
+            let bytes = &mut self.bases[0].bytes;
+            return edit.hunks.iter().rev().for_each(|hunk| bytes.replace(&hunk.old, &edit.text[hunk.new.clone()]));
         }
         let mut made = Base::default();
-        made.bytes.reserve(old.len() - deleted + edit.text.len());
-        edit.pieces(old).for_each(|piece| made.bytes.extend_from_slice(piece));
+        made.bytes.reset(old.len() - deleted + edit.text.len());
+        edit.pieces(old).for_each(|piece| made.bytes.extend(piece));
         if replaces {
             self.remove(index);
         }
-        made
+        self.bases.push_front(made);
     }
 
     fn remove(&mut self, index: usize) -> Base {
-        let base = if index == 0 { self.bases.pop_front() } else { self.bases.remove(index) };
-        let base = base.expect("the index was checked");
+        let base = self.bases.remove(index).expect("the index was checked");
         self.bases_bytes -= base.bytes.len();
         base
     }
 
-    /// An empty base, in the memory of the one that is about to be dropped if that is small.
+    /// A base to fill: the one that is about to be dropped, if that is small.
     fn spare(&mut self) -> Base {
         if self.bases.get(MAX_BASES - 1).is_none_or(|oldest| oldest.bytes.capacity() > 4096) {
             return Base::default();
         }
-        let mut base = self.remove(MAX_BASES - 1);
-        base.bytes.clear();
-        base
+        self.remove(MAX_BASES - 1)
     }
-}
-
-fn replace(bytes: &mut Vec<u8>, old: &Range<usize>, new: &[u8]) {
-    if new.len() != old.len() {
-        let (before, after) = (bytes.len(), bytes.len() + new.len() - old.len());
-        bytes.resize(before.max(after), 0);
-        bytes.copy_within(old.end..before, old.start + new.len());
-        bytes.truncate(after);
-    }
-    bytes[old.start..old.start + new.len()].copy_from_slice(new);
 }

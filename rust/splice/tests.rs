@@ -12,8 +12,8 @@ use crate::error::Decoded;
 type Events = Vec<(Kind, Vec<u8>)>;
 
 fn decode(chunks: &[Vec<u8>], after: u64) -> Decoded<Events> {
-    let (mut decoder, mut events) = (Decoder::default(), Events::new());
-    chunks.iter().for_each(|chunk| decoder.feed(chunk.clone()));
+    let (mut decoder, mut events) = (Decoder::new(), Events::new());
+    chunks.iter().for_each(|chunk| decoder.feed(chunk));
     while let Some((kind, bytes)) = decoder.next_after(after + events.len() as u64)? {
         events.push((kind, bytes.to_vec()));
     }
@@ -24,7 +24,9 @@ fn decode(chunks: &[Vec<u8>], after: u64) -> Decoded<Events> {
 fn append(encoder: &mut Encoder, events: &[(Kind, Vec<u8>)]) -> Vec<Vec<u8>> {
     let append_one = |(kind, event): &(Kind, Vec<u8>)| {
         encoder.push(*kind, event);
-        encoder.take_tail()
+        let chunk = encoder.newest();
+        encoder.end_chunk();
+        chunk
     };
     events.iter().map(append_one).collect()
 }
@@ -72,11 +74,25 @@ proptest! {
         let mut chunks = append(&mut encoder, &events[..=cut]);
         prop_assert_eq!(&decode(&chunks, 0).unwrap(), &events[..=cut]);
 
-        let mut resumed = Encoder::resume(1, chunks).unwrap();
+        let mut resumed = Encoder::resume(1..cut as u64 + 2, chunks).unwrap();
         chunks = vec![encoder.pack().unwrap()];
         chunks.extend(append(&mut resumed, &events[cut + 1..]));
         prop_assert_eq!(&decode(&chunks, 0).unwrap(), &events);
         prop_assert_eq!(&decode(&[resumed.pack().unwrap()], cut as u64).unwrap(), &events[cut..]);
+    }
+
+    #[test]
+    fn a_reader_keeps_up_with_a_growing_chunk(events in edit_sequences(), length in 1..9usize) {
+        let (mut encoder, mut decoder) = (Encoder::new(1), Decoder::new());
+        for (after, (kind, event)) in events.iter().enumerate() {
+            encoder.push(*kind, event);
+            decoder.feed(encoder.newest());
+            prop_assert_eq!(decoder.next_after(after as u64).unwrap(), Some((*kind, &event[..])));
+            prop_assert_eq!(decoder.next_after(after as u64 + 1).unwrap(), None);
+            if after % length == 0 {
+                encoder.end_chunk();
+            }
+        }
     }
 
     /// The damage gets a valid checksum, as from a hostile writer, so that it reaches the records.
@@ -88,7 +104,7 @@ proptest! {
         let mut encoder = Encoder::new(1);
         events.iter().for_each(|(kind, event)| encoder.push(*kind, event));
         let body = |chunk: Vec<u8>| chunk[3..chunk.len() - 8].to_vec();
-        let run = body(encoder.take_tail());
+        let run = body(encoder.newest());
         let columns = zstd::decode_all(&body(encoder.pack().unwrap())[..]).unwrap();
         for (place, byte) in flips {
             let damaged = |bytes: &[u8]| {
@@ -152,6 +168,7 @@ fn a_flipped_bit_or_a_missing_chunk_is_damage() {
         }
     }
     assert!(decode(&tails[1..], 1).is_err());
+    assert!(Encoder::resume(1..13, tails[..11].to_vec()).is_err());
     tails.remove(5);
     assert!(decode(&tails, 0).is_err());
 }

@@ -69,8 +69,9 @@ impl Kept {
 
     fn start_in(&self, run: &[u8]) -> Option<usize> {
         let opening = self.plain.first_chunk::<16>()?;
-        let mut starts = (Self::START - Self::DRIFT..=Self::START + Self::DRIFT).step_by(3);
-        starts.find(|&start| run[start..].first_chunk() == Some(opening))
+        let near: &[u8; 2 * Self::DRIFT + 16] = run[Self::START - Self::DRIFT..].first_chunk()?;
+        let group = (0..2 * Self::DRIFT / 3 + 1).find(|group| near[3 * group..].first_chunk() == Some(opening))?;
+        Some(Self::START - Self::DRIFT + 3 * group)
     }
 }
 

@@ -81,6 +81,37 @@ def test_pages_start_anywhere_in_packs_and_tail(db, monkeypatch):
     assert data(seen) == events and not page.closed
 
 
+def test_a_reader_keeps_up_with_writers_that_take_turns(url, db, monkeypatch):
+    monkeypatch.setattr("threadkeep.streams.writer.TAIL_ROWS", 4)
+    events = [f"{number} {'reply ' * number}" for number in range(150)]
+    cursor = db.stream("s")._cursor(None)
+    with threadkeep.open(url) as other:
+        for number, event in enumerate(events):
+            (other if number % 70 > 66 else db).stream("s").append(event)
+            cursor.refresh()
+            assert data(cursor.take(10, 1 << 20)) == [event]
+    assert data(db.stream("s").read()) == events
+    assert db.stream("s").info().raw_bytes == len("".join(events))
+
+
+def test_a_stream_that_lost_its_end_is_not_appended_to(sqlite_url):
+    with threadkeep.open(sqlite_url) as db:
+        db.stream("s").extend([os.urandom(1000)])
+    with closing(sqlite3.connect(sqlite_url)) as connection, connection:
+        connection.execute("DELETE FROM stream_tail")
+    with threadkeep.open(sqlite_url) as db, pytest.raises(threadkeep.Damaged, match="stream 's'"):
+        db.stream("s").append("more")
+
+
+def test_trimmed_events_leave_the_file(sqlite_url):
+    with threadkeep.open(sqlite_url) as db:
+        db.session("t", create=True)
+        db._engine.streams.of_thread(db._tenant, "t").append("swordfish")
+        maintain(db, trim_threads=NOW)
+    with open(sqlite_url, "rb") as file:
+        assert b"swordfish" not in file.read()
+
+
 def test_names_belong_to_their_owner(db):
     scopes = [db, db.for_user("a"), db.for_user("ab"), db.for_user("é😀")]
     for number, scope in enumerate(scopes):

@@ -92,7 +92,7 @@ def test_check_finds_any_block_missing_or_changed(direct_url):
         ("UPDATE tk.labels SET details = :junk WHERE thread = 'bad'", "metadata of 'bad'"),
         ("UPDATE tk.inbox SET data = :junk", "inbox of 'bad'"),
         ("UPDATE tk.scopes SET details = :junk", "metadata of user"),
-        ("UPDATE tk.stream_tail SET data = :junk", "stream 's'"),
+        ("UPDATE tk.streams SET newest = :junk", "stream 's'"),
         ("UPDATE tk.file_objects SET data = :junk", ""),
         ("DELETE FROM tk.threads WHERE thread = 'bad'", "'bad', which does not exist"),
     ],

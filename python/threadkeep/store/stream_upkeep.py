@@ -1,13 +1,13 @@
 """What retention asks of the store. A cutoff of 0 matches nothing."""
 
 from threadkeep.store.sql import Row, Transaction, operation
-from threadkeep.store.streams import LAST, OF_THREAD, find_stream
+from threadkeep.store.streams import NO_NEWEST, OF_THREAD, find_stream
 from threadkeep.store.threads import VISIBLE
 
 _ABANDONED = f"(NOT {OF_THREAD} AND s.closed_at = 0 AND s.touched_at < :abandoned)"
-_IDLE = f"(s.base < {LAST} AND s.touched_at < :idle)"
+_IDLE = "(s.base < s.last AND s.touched_at < :idle)"
 _DUE_THROUGH = f"""CASE
-    WHEN s.closed_at > 0 AND s.closed_at < :closed OR {OF_THREAD} AND s.touched_at < :old THEN {LAST}
+    WHEN s.closed_at > 0 AND s.closed_at < :closed OR {OF_THREAD} AND s.touched_at < :old THEN s.last
     WHEN {OF_THREAD} THEN coalesce((SELECT max(p.last) FROM tk.stream_packs p
         WHERE p.stream = s.stream AND p.last <= s.base AND p.touched_at < :old), s.gone)
     ELSE s.gone END"""
@@ -50,6 +50,9 @@ def trim_streams(tx: Transaction, streams: list[str], closed: int, old: int, ver
             continue
         for table in ("stream_packs", "stream_tail"):
             tx.change(f"DELETE FROM tk.{table} WHERE stream = :stream AND last <= :gone", stream=stream, gone=gone)
+        tx.change(
+            f"UPDATE tk.streams SET {NO_NEWEST} WHERE stream = :stream AND last = :gone", stream=stream, gone=gone
+        )
         if head.closed_at:
             tx.change("DELETE FROM tk.stream_producers WHERE stream = :stream", stream=stream)
         tx.change(

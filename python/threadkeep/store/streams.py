@@ -1,11 +1,14 @@
-"""Streams as the database sees them: a row, packs, and a tail with a row for each append since.
+"""Streams as the database sees them: a row, packs, and a tail of the chunks appended since.
 
 Ids count from 1. Events up to `gone` have been removed, those up to `packed` are in packs, and the
 rest are in the tail. The encoder last restarted after `base`, so the tail goes on from the pack
 that starts there, if there is one, and the next pack replaces both.
 
-A plain append only adds a tail row. Every other write replaces the stream's random `version`, so a
-writer's cached state is current if it knows both the version and the last id.
+The tail's `newest` chunk grows in the stream's own row until it is worth a row of its own. So an
+append writes one page, and appends to many streams share a few.
+
+A write moves the `last` id or replaces the stream's random `version`, so a writer's cached state is
+current if it knows both.
 """
 
 from typing import NamedTuple
@@ -46,9 +49,14 @@ STREAMS = Table(
         "gone": "INTEGER NOT NULL DEFAULT 0",
         "base": "INTEGER NOT NULL DEFAULT 0",
         "packed": "INTEGER NOT NULL DEFAULT 0",
+        "last": "INTEGER NOT NULL DEFAULT 0",
+        "newest_raw_bytes": "INTEGER NOT NULL DEFAULT 0",
+        "newest_author": "INTEGER NOT NULL DEFAULT 0",
+        "newest": "BLOB NOT NULL",
     },
     key="stream",
     indexes=["(touched_at)"],
+    small_rows=False,  # in order of creation, so that streams which are live together lie together
 )
 # Rows say which writer made them, so that one whose reply was lost can tell whether it committed.
 TAIL = Table("stream_tail", _ROW | {"author": "INTEGER NOT NULL", "data": "BLOB NOT NULL"}, key="stream, last")
@@ -64,8 +72,8 @@ PRODUCERS = Table(
     key="stream, producer",
 )
 
-LAST = "coalesce((SELECT max(t.last) FROM tk.stream_tail t WHERE t.stream = s.stream), s.packed)"
-_HEAD = f"s.stream, s.born, {LAST}, s.closed_at, s.gone, s.base, s.packed, s.version, s.reserved, s.touched_at"
+_HEAD = "stream, born, last, closed_at, gone, base, packed, version, reserved, touched_at"
+NO_NEWEST = "newest_raw_bytes = 0, newest_author = 0, newest = CAST('' AS BLOB)"
 
 
 class Head(NamedTuple):
@@ -84,58 +92,64 @@ class Head(NamedTuple):
 
 
 _CURRENT = f"stream = :stream AND version = :version AND {VISIBLE}"
-_hold = Require(f"EXISTS (SELECT 1 FROM tk.streams WHERE {_CURRENT} FOR UPDATE)", MOVED)
-_nothing_newer = Require("NOT EXISTS (SELECT 1 FROM tk.stream_tail WHERE stream = :stream AND last > :after)", MOVED)
-_CREATE = "INSERT INTO tk.streams (stream, owner, project, born, version, created_at, touched_at)"
+_CREATE = "INSERT INTO tk.streams (stream, owner, project, born, version, created_at, touched_at, newest)"
 _NEW = {"born": "INTEGER", "now": "INTEGER"}
 _KNOWN = {"stream": "TEXT", "version": "INTEGER"}
+_MOVE = _KNOWN | {"after": "INTEGER", "last": "INTEGER", "raw_bytes": "INTEGER"}
+_CHUNK = _MOVE | {"author": "INTEGER", "data": "BLOB"}
+
+
+def _update(changes: str) -> Must:
+    return Must(f"UPDATE tk.streams SET {changes} WHERE {_CURRENT} AND last = :after", MOVED)
+
 
 create_named_stream = Procedure(
     "create_named_stream",
     {"name": "TEXT"} | _NEW,
-    f"""{_CREATE} VALUES ({_OWN_PREFIX} || :name, :user, :project, :born, :born, :now, :now)
+    f"""{_CREATE} VALUES ({_OWN_PREFIX} || :name, :user, :project, :born, :born, :now, :now, CAST('' AS BLOB))
         ON CONFLICT DO NOTHING""",
 )
 create_thread_stream = Procedure(
     "create_thread_stream",
     {"thread": "TEXT"} | _NEW,
     Require(f"EXISTS (SELECT 1 FROM tk.threads WHERE thread = :thread AND {VISIBLE} FOR UPDATE)", NOT_OWNED),
-    f"""{_CREATE} SELECT 't' || thread, owner, project, :born, :born, :now, :now
+    f"""{_CREATE} SELECT 't' || thread, owner, project, :born, :born, :now, :now, CAST('' AS BLOB)
         FROM tk.threads WHERE thread = :thread ON CONFLICT DO NOTHING""",
+)
+put_newest = Procedure(
+    "put_newest",
+    _CHUNK,
+    _update("last = :last, newest_raw_bytes = :raw_bytes, newest_author = :author, newest = :data"),
 )
 add_tail = Procedure(
     "add_tail",
-    _KNOWN | {"after": "INTEGER", "last": "INTEGER", "raw_bytes": "INTEGER", "author": "INTEGER", "data": "BLOB"},
-    _hold,
-    _nothing_newer,
+    _CHUNK,
+    _update(f"last = :last, {NO_NEWEST}"),
     """INSERT INTO tk.stream_tail (stream, last, raw_bytes, author, data)
        VALUES (:stream, :last, :raw_bytes, :author, :data)""",
 )
 claim_stream = Procedure(
     "claim_stream",
     _KNOWN | {"after": "INTEGER", "new_version": "INTEGER", "touched_at": "INTEGER", "closed_at": "INTEGER"},
-    Must(
-        f"""UPDATE tk.streams SET version = :new_version, reserved = 0, touched_at = :touched_at, closed_at = :closed_at
-            WHERE {_CURRENT}""",
-        MOVED,
-    ),
-    _nothing_newer,
+    _update("version = :new_version, reserved = 0, touched_at = :touched_at, closed_at = :closed_at"),
 )
-put_pack = Procedure(
-    "put_pack",
-    _KNOWN | {"last": "INTEGER", "new_base": "INTEGER", "raw_bytes": "INTEGER", "authors": "BLOB", "data": "BLOB"},
-    _hold,
+_PACK = _MOVE | {"authors": "BLOB", "data": "BLOB"}
+_REPLACE_TAIL = (
+    _update(f"last = :last, packed = :last, {NO_NEWEST}"),
     "DELETE FROM tk.stream_tail WHERE stream = :stream",
     """DELETE FROM tk.stream_packs
        WHERE stream = :stream AND last > (SELECT base FROM tk.streams WHERE stream = :stream)""",
     """INSERT INTO tk.stream_packs (stream, last, raw_bytes, touched_at, authors, data) VALUES
        (:stream, :last, :raw_bytes, (SELECT touched_at FROM tk.streams WHERE stream = :stream), :authors, :data)""",
-    "UPDATE tk.streams SET packed = :last, base = :new_base WHERE stream = :stream",
+)
+put_pack = Procedure("put_pack", _PACK, *_REPLACE_TAIL)
+put_pack_and_restart = Procedure(
+    "put_pack_and_restart", _PACK, *_REPLACE_TAIL, "UPDATE tk.streams SET base = :last WHERE stream = :stream"
 )
 put_producer = Procedure(
     "put_producer",
     _KNOWN | {"producer": "TEXT", "state": "BLOB"},
-    _hold,
+    Require(f"EXISTS (SELECT 1 FROM tk.streams WHERE {_CURRENT} FOR UPDATE)", MOVED),
     """INSERT INTO tk.stream_producers (stream, producer, state) VALUES (:stream, :producer, :state)
        ON CONFLICT (stream, producer) DO UPDATE SET state = excluded.state""",
 )
@@ -145,7 +159,7 @@ def find_stream(tx: Transaction, stream: str, *, lock: bool = False) -> Head:
     """To a user, another's stream does not exist."""
     if lock:
         tx.rows(f"SELECT 1 FROM tk.streams WHERE stream = :stream AND {VISIBLE} FOR UPDATE", stream=stream)
-    row = tx.row(f"SELECT {_HEAD} FROM tk.streams s WHERE stream = :stream AND {VISIBLE}", stream=stream)
+    row = tx.row(f"SELECT {_HEAD} FROM tk.streams WHERE stream = :stream AND {VISIBLE}", stream=stream)
     return Head(*row) if row else Head(stream)
 
 
@@ -156,16 +170,23 @@ def _between(tx: Transaction, table: Table, columns: str, stream: str, after: in
     return tx.rows(f"{sql} ORDER BY last", stream=stream, after=after, last=last)
 
 
+def _newest(tx: Transaction, columns: str, head: Head, rows: list[Row]) -> list[Row]:
+    """The chunk that follows the tail's `rows`, if there is one."""
+    if (rows[-1][0] if rows else head.packed) == head.last:
+        return []
+    return tx.rows(f"SELECT {columns} FROM tk.streams WHERE stream = :stream", stream=head.stream)
+
+
 @operation(single=True)
 def stream_heads(tx: Transaction, streams: list[str]) -> list[Row]:
     """The `Head` of each that exists."""
-    return tx.rows(f"SELECT {_HEAD} FROM tk.streams s WHERE stream IN :streams AND {VISIBLE}", streams=streams)
+    return tx.rows(f"SELECT {_HEAD} FROM tk.streams WHERE stream IN :streams AND {VISIBLE}", streams=streams)
 
 
 @operation(single=True)
 def active_stream_heads(tx: Transaction, since: int) -> list[Row]:
     """The `Head` of each that was touched after `since`. Idle streams cost this nothing."""
-    return tx.rows(f"SELECT {_HEAD} FROM tk.streams s WHERE touched_at > :since AND {VISIBLE}", since=since)
+    return tx.rows(f"SELECT {_HEAD} FROM tk.streams WHERE touched_at > :since AND {VISIBLE}", since=since)
 
 
 @operation()
@@ -189,30 +210,33 @@ def read_stream(tx: Transaction, stream: str, after: int | None, is_warm: bool) 
                 break
     chunks = _between(tx, PACKS, "last, data", stream, start, end)
     if end == head.packed:
-        chunks += _between(tx, TAIL, "last, data", stream, max(start, head.packed), head.last)
+        tail = _between(tx, TAIL, "last, data", stream, max(start, head.packed), head.last)
+        chunks += tail + _newest(tx, "last, newest", head, tail)
     return tuple(head), after, chunks
 
 
 @operation()
-def load_stream(tx: Transaction, stream: str) -> tuple[Row, list[Row], list[Row], bool]:
-    """What a writer needs: the `Head`, the pack and the tail since the restart, and whether its thread is sealed."""
+def load_stream(tx: Transaction, stream: str) -> tuple[Row, list[Row], list[Row], list[Row], bool]:
+    """For a writer: the `Head`; the pack, tail rows and newest chunk since the restart; whether it is sealed."""
     head = find_stream(tx, stream)
     packs = _between(tx, PACKS, "raw_bytes, authors, data", stream, head.base, head.packed)
     tail = _between(tx, TAIL, "last, raw_bytes, author, data", stream, head.packed, head.last)
+    newest = _newest(tx, "last, newest_raw_bytes, newest_author, newest", head, tail)
     sealed = f"SELECT 1 FROM tk.threads WHERE thread = :thread AND sealed = 1 AND {VISIBLE}"
-    return tuple(head), packs, tail, stream.startswith(thread_key("")) and bool(tx.row(sealed, thread=stream[1:]))
+    is_sealed = stream.startswith(thread_key("")) and bool(tx.row(sealed, thread=stream[1:]))
+    return tuple(head), packs, tail, newest, is_sealed
 
 
 @operation()
 def find_author(tx: Transaction, stream: str, event: int) -> int | bytes:
-    """The author of the tail row that holds an event, or the authors of its pack, or 0."""
+    """The author of the chunk that holds an event, or the authors of its pack, or 0."""
     head = find_stream(tx, stream)
     if not head.gone < event <= head.last:
         return 0
     source = "authors FROM tk.stream_packs" if event <= head.packed else "author FROM tk.stream_tail"
     sql = f"SELECT {source} WHERE stream = :stream AND last >= :event ORDER BY last LIMIT 1"
-    row = tx.row(sql, stream=stream, event=event)
-    return row[0] if row else 0
+    rows = tx.rows(sql, stream=stream, event=event) or _newest(tx, "newest_author", head, [])
+    return rows[0][0] if rows else 0
 
 
 @operation(single=True)
@@ -234,13 +258,13 @@ def reserve_stream(tx: Transaction, stream: str, version: int, overdue: int) -> 
     return version
 
 
-def _total(expression: str) -> str:
+def _total(expression: str, of_newest: str) -> str:
     sums = (f"SELECT coalesce(sum({expression}), 0) FROM tk.{t.name} WHERE stream = s.stream" for t in (PACKS, TAIL))
-    return f"CAST({' + '.join(f'({one})' for one in sums)} AS BIGINT)"
+    return f"CAST({of_newest} + {' + '.join(f'({one})' for one in sums)} AS BIGINT)"
 
 
-_INFO = f"""SELECT stream, owner, gone, {LAST}, closed_at, created_at, touched_at,
-            {_total("raw_bytes")}, {_total("length(data)")} FROM tk.streams s"""
+_INFO = f"""SELECT stream, owner, gone, last, closed_at, created_at, touched_at,
+            {_total("raw_bytes", "newest_raw_bytes")}, {_total("length(data)", "length(newest)")} FROM tk.streams s"""
 
 
 @operation(single=True)

@@ -1,11 +1,11 @@
 """Commits the appends that wait together in one statement, and settles races with other processes."""
 
 import time
-from collections import OrderedDict, deque
+from collections import OrderedDict
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from itertools import groupby
 
-from threadkeep.errors import Damaged, Refused, StreamClosed, ThreadkeepError
+from threadkeep.errors import Damaged, Refused, ThreadkeepError
 from threadkeep.forks import ForkAware
 from threadkeep.store import Store, Write
 from threadkeep.store.streams import MOVED, reserve_stream
@@ -38,11 +38,8 @@ class _Race:
         return holder == self.token
 
 
-class _Attempt(NamedTuple):
-    jobs: list[Job[Append]]
-    append: Append
-    writer: Writer
-    write: Write
+Turn = tuple[Append, list[Job[Append]]]
+"""One write to one stream, and the jobs that it does."""
 
 
 class Appender(ForkAware):
@@ -54,17 +51,15 @@ class Appender(ForkAware):
 
     def after_fork_in_child(self) -> None:
         # Only the batch being handled touches these, so they need no lock.
-        self._writers: OrderedDict[str, tuple[Writer, int]] = OrderedDict()
+        self._writers: OrderedDict[str, Writer] = OrderedDict()
         self._cached_bytes = 0
         self._races: dict[str, _Race] = {}
 
     def _handle(self, jobs: list[Job[Append]]) -> None:
-        queues: dict[str, deque[Job[Append]]] = {}
-        for job in jobs:
-            queues.setdefault(job.request.address.key, deque()).append(job)
         try:
-            while queues:
-                self._round(queues)
+            for turns in _rounds(jobs):
+                while turns:
+                    turns = self._attempt(turns)
         except BaseException as error:
             for job in jobs:
                 if not job.done and job.request.then:
@@ -73,48 +68,41 @@ class Appender(ForkAware):
         finally:
             self._races.clear()
 
-    def _round(self, queues: dict[str, deque[Job[Append]]]) -> None:
-        """One write for each stream, in order of key so that two processes lock them in the same order."""
-        attempts, waiting = [], 0
-        for key in sorted(queues):
-            jobs, append = _merge(queues[key])
+    def _attempt(self, turns: list[Turn]) -> list[Turn]:
+        """Returns those that must be tried again."""
+        planned, writes, again = [], [], []
+        for turn in turns:
+            append = turn[0]
             try:
-                outcome = self._prepare(jobs, append)
+                writer = self._writer_for(append)
+                if writer is None:
+                    again.append(turn)
+                elif (last := writer.earlier_result(append)) is not None:
+                    _finish(turn, last, None)
+                else:
+                    writes.append(Write(append.address.tenant, writer.plan(append)))
+                    planned.append((turn, writer))
             except Exception as error:
-                named = Damaged(f"{append.address}: {error}") if isinstance(error, Damaged) else error
-                self._finish(queues, jobs, 0, named)
-                continue
-            if isinstance(outcome, _Attempt):
-                attempts.append(outcome)
-            elif outcome is None:
-                waiting += 1
-            else:
-                self._finish(queues, jobs, outcome, None)
-        if attempts:
-            for attempt, failure in zip(attempts, self._store.commit([a.write for a in attempts]), strict=True):
-                self._settle(queues, attempt, failure)
-        elif waiting:
-            time.sleep(RETRY_S)
+                _finish(turn, 0, Damaged(f"{append.address}: {error}") if isinstance(error, Damaged) else error)
+        if not writes:
+            if again:
+                time.sleep(RETRY_S)
+            return again
+        for index, failure in enumerate(self._store.commit(writes)):
+            turn, writer = planned[index]
+            if not self._settle(turn, writer, failure):
+                again.append(turn)
+        return sorted(again, key=_key) if again else again
 
-    def _prepare(self, jobs: list[Job[Append]], append: Append) -> _Attempt | int | None:
-        """The write to try, or the result if none is needed, or None while it is another process's turn."""
+    def _writer_for(self, append: Append) -> Writer | None:
+        """`None` while it is another process's turn."""
         address, stamp = append.address, append.stamp
-        writer = self._take_cached(address.key)
-        # The store checks a write against the cache, but nothing would check an answer given without one.
-        if writer is None or (stamp and not writer.producer(address, stamp.producer).expects(stamp)):
-            writer = self._load(address)
-            if writer is None:
-                return None
-        if stamp and not (producer := writer.producer(address, stamp.producer)).expects(stamp):
-            return producer.earlier_id(stamp)
-        if append.packs:
-            if writer.last == writer.base:
-                return writer.last
-        elif writer.closed_at:
-            if append.closes and not append.events:
-                return writer.last
-            raise StreamClosed(f"{address} is closed, so nothing can be appended to it")
-        return _Attempt(jobs, append, writer, Write(address.tenant, writer.plan(append)))
+        if writer := self._writers.pop(address.key, None):
+            self._cached_bytes -= writer.memory_bytes
+            # The store checks a write against the cache, but nothing would check an answer given without one.
+            if not stamp or writer.producer(address, stamp.producer).expects(stamp):
+                return writer
+        return self._load(address)
 
     def _load(self, address: Address) -> Writer | None:
         race = self._races.setdefault(address.key, _Race())
@@ -126,65 +114,70 @@ class Appender(ForkAware):
             return None
         return writer
 
-    def _settle(self, queues: dict[str, deque[Job[Append]]], attempt: _Attempt, error: ThreadkeepError | None) -> None:
-        jobs, append, writer, _ = attempt
-        key, first = append.address.key, writer.last - len(append.events) + 1
+    def _settle(self, turn: Turn, writer: Writer, error: ThreadkeepError | None) -> bool:
+        """False if it lost a race."""
+        append = turn[0]
+        key = append.address.key
         if error is None and not writer.closed_at:
-            self._cache(key, writer)
+            self._cached_bytes += writer.memory_bytes
+            while self._cached_bytes > CACHE_BYTES and self._writers:
+                self._cached_bytes -= self._writers.popitem(last=False)[1].memory_bytes
+            self._writers[key] = writer
         elif isinstance(error, Refused):
             try:
-                if append.events and writer.wrote(append.address, first):  # refused by its own first attempt
-                    error = None
+                if append.events and writer.wrote(append.address, writer.last - len(append.events) + 1):
+                    error = None  # it was refused by its own first attempt
                 elif error.reason == MOVED:
                     race = self._races.setdefault(key, _Race())
                     race.losses, race.token = race.losses + 1, new_token()
-                    return
+                    return False
             except ThreadkeepError as unknown:
                 error = unknown
         if error is None:
-            self._hub.publish(key, writer.born, writer.last, bool(writer.closed_at), append.events, append.size)
-        self._finish(queues, jobs, writer.last, error)
-
-    def _finish(
-        self, queues: dict[str, deque[Job[Append]]], jobs: list[Job[Append]], last: int, error: Exception | None
-    ) -> None:
-        key = jobs[0].request.address.key
-        for job in reversed(jobs):
-            job.result, job.error, job.done = last, error, True
-            last -= len(job.request.events)
-            queues[key].popleft()
-            if job.request.then:
-                job.request.then(error)
-        if not queues[key]:
-            del queues[key]
-
-    def _take_cached(self, key: str) -> Writer | None:
-        writer, size = self._writers.pop(key, (None, 0))
-        self._cached_bytes -= size
-        return writer
-
-    def _cache(self, key: str, writer: Writer) -> None:
-        size = writer.memory_bytes()
-        self._cached_bytes += size
-        while self._cached_bytes > CACHE_BYTES and self._writers:
-            self._take_cached(next(iter(self._writers)))
-        self._writers[key] = writer, size
+            self._hub.publish(key, writer.born, writer.last, writer.closed_at > 0, append.events, append.size)
+        _finish(turn, writer.last, error)
+        return True
 
 
-def _merge(queue: deque[Job[Append]]) -> tuple[list[Job[Append]], Append]:
-    """The jobs at the front of a stream's queue that can be one append, and that append."""
-    first = queue[0].request
-    if len(queue) == 1 or not _is_plain(first):
-        return [queue[0]], first
-    jobs, merged = [], Append(first.address, [], 0)
-    for job in queue:
-        if not _is_plain(job.request) or job.request.address != first.address:
-            break
-        jobs.append(job)
-        merged.events += job.request.events
-        merged.size += job.request.size
-    return jobs, merged
+def _finish(turn: Turn, last: int, error: Exception | None) -> None:
+    for job in reversed(turn[1]):
+        job.result, job.error, job.done = last, error, True
+        last -= len(job.request.events)
+        if job.request.then:
+            job.request.then(error)
+
+
+def _rounds(jobs: list[Job[Append]]) -> list[list[Turn]]:
+    """Each has at most one turn for a stream, in order of key so that two processes lock them in the same order."""
+    if len(jobs) == 1:
+        return [[(jobs[0].request, jobs)]]
+    queues: dict[str, list[Job[Append]]] = {}
+    for job in jobs:
+        queues.setdefault(job.request.address.key, []).append(job)
+    by_stream = [_merged(queue) if queue[1:] else [(queue[0].request, queue)] for _, queue in sorted(queues.items())]
+    rounds: list[list[Turn]] = [[] for _ in max(by_stream, key=len, default=())]
+    for turns in by_stream:
+        for number, turn in enumerate(turns):
+            rounds[number].append(turn)
+    return rounds
+
+
+def _merged(queue: list[Job[Append]]) -> list[Turn]:
+    """Plain appends that follow each other become one."""
+    turns: list[Turn] = []
+    for address, run in groupby(queue, lambda job: _is_plain(job.request) and job.request.address):
+        jobs = list(run)
+        if address:
+            events = [event for job in jobs for event in job.request.events]
+            turns.append((Append(address, events, sum(job.request.size for job in jobs)), jobs))
+        else:
+            turns += [(job.request, [job]) for job in jobs]
+    return turns
 
 
 def _is_plain(append: Append) -> bool:
     return not (append.stamp or append.guards or append.closes or append.packs)
+
+
+def _key(turn: Turn) -> str:
+    return turn[0].address.key
