@@ -58,7 +58,7 @@ class Engine:
         if "streams" not in self._parts:
             from threadkeep.streams import Streams
 
-            self._parts.setdefault("streams", Streams(self.store, self.workers, self.seal))
+            self._parts.setdefault("streams", Streams(self.store, self.workers, self.codec))
         return cast("Streams", self._parts["streams"])
 
     @property

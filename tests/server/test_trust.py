@@ -181,5 +181,14 @@ def test_a_client_cannot_choose_the_mark_of_metadata(http_url, sqlite_url, conne
 
 def test_malformed_metadata_does_not_spoil_a_list(local, runner):
     runner.session("s", create=True)
-    assert runner._engine.store.run(EVERYONE, sessions.swap_session_details, "s", b"", b"junk")
+    assert runner._engine.store.run(EVERYONE, sessions.swap_session_details, "s", b"", b"junk", False)
     assert [session.title for session in local.sessions()] == ["[unreadable]"]
+
+
+def test_a_serializer_without_an_allowlist_is_not_given_a_strangers_events(http_url, sqlite_url, local, connect):
+    theirs = connect(http_url, token=local.tokens.create().secret, serde=Pickling())
+    theirs.stream("events").append("one")
+    assert theirs.stream("events").read()[0].data == "one"
+    with pytest.raises(Sealed, match="somebody else"):
+        connect(sqlite_url, serde=(serde := Watching())).stream("events").read()
+    assert serde.loaded == 0

@@ -11,9 +11,7 @@ import ormsgpack
 
 from threadkeep import _core
 from threadkeep.errors import Damaged, Forbidden, InvalidInput, Sealed
-from threadkeep.history.codec import Codec
-from threadkeep.history.seal import Seal
-from threadkeep.history.serializers import may_open
+from threadkeep.history.serializers import seal_for_bytes
 from threadkeep.limits import MAX_CONTENT_LEVELS, MAX_FILE_BYTES, MAX_LISTING_PAGES, checked_name
 from threadkeep.sessions.rows import no_such_session
 from threadkeep.store import contents as stored
@@ -27,24 +25,6 @@ SECRET_BYTES = 32
 ASK_FROM_BYTES = 64 << 10  # less than this is sent sooner than asked about
 READ_OBJECTS = 512
 SHORTEST_CHUNK_BYTES = 4 << 10
-
-
-class _ThroughSerializer:
-    """A custom serializer in a cipher's place, so that it sees all that is stored."""
-
-    def __init__(self, codec: Codec, is_trusted: bool) -> None:
-        self._codec, self._is_trusted = codec, is_trusted
-
-    def encrypt(self, plaintext: bytes) -> tuple[str, bytes]:
-        tag, data = self._codec.dumps(plaintext)
-        if self._codec.loads(tag, data) != plaintext:
-            raise Sealed("this serializer does not give bytes back as they were, so files cannot be tracked with it")
-        return tag, self._codec.seal.close(_core.pack_block(data, compress=False))
-
-    def decrypt(self, ciphername: str, ciphertext: bytes) -> bytes:
-        if not self._is_trusted:
-            raise Sealed("a custom serializer may run code, so it is not given files that somebody else has stored")
-        return bytes(self._codec.loads(ciphername, _core.unpack_block(self._codec.seal.open(ciphertext))))
 
 
 class Contents:
@@ -61,12 +41,8 @@ class Contents:
         if (row := self.run(stored.read_file_space, self.thread)) is None:
             raise no_such_session(self.thread)
         self.project, self._is_sealed, origin, self._sealed_secret = row
-        self._is_trusted, codec = origin in ("", self._store.origin), self._codec
-        self._seal = (
-            Seal(_ThroughSerializer(codec, may_open(codec, is_trusted=self._is_trusted)))
-            if codec.hides_values
-            else codec.seal
-        )
+        self._is_trusted = origin in ("", self._store.origin)
+        self._seal = seal_for_bytes(self._codec, is_trusted=self._is_trusted)
         vars(self).pop("secret", None)
 
     @cached_property

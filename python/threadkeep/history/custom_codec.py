@@ -7,17 +7,26 @@ keys included, reach the disk only as the serializer wrote them, and are read ba
 import os
 import pickle
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
+import ormsgpack
+
 from threadkeep import _core
+from threadkeep.errors import Sealed
 from threadkeep.history.codec import Classes, Codec, Serializer
 from threadkeep.history.messages import WRAPPER_SHAPES, identify
+from threadkeep.history.packed import parsing, value_in
 from threadkeep.history.seal import Seal
 from threadkeep.history.thread import Thread
+from threadkeep.limits import UNTRUSTED_BYTES, UNTRUSTED_GROWTH
 
 SHORT_LENGTH = 16
 SPLIT_DEPTH = 4
 MEMO_ENTRY_BYTES = 200
+DEFAULT_TAGS = ("msgpack", "pickle")
+PARCEL = "parcel/"
+"""Before the tag of a value that was stored natively, and given to the serializer later as bytes."""
 
 
 def _fingerprint(value: Any) -> _core.Opaque:
@@ -26,6 +35,10 @@ def _fingerprint(value: Any) -> _core.Opaque:
         return _core.Opaque("", pickle.dumps(value))
     except Exception:
         return _core.Opaque("", os.urandom(16))  # so it counts as changed every time
+
+
+def is_parcel(value: Any) -> bool:
+    return type(value) is _core.Opaque and value.tag.startswith(PARCEL)
 
 
 class Memo:
@@ -63,8 +76,33 @@ class CustomCodec(Codec):
 
         values = snapshot.rebuild(self.classes.dialect(self.dump, load=load))
         memo = self._memo(thread)
-        memo.written.update(zip(self._serials(memo, loaded), opaques, strict=False))
+        for serial, opaque in zip(self._serials(memo, loaded), opaques, strict=False):
+            if opaque.tag not in DEFAULT_TAGS or self._keeps_default_tags:  # else it is from before it was sealed
+                memo.written[serial] = opaque
         return values
+
+    @cached_property
+    def _keeps_default_tags(self) -> bool:
+        return self.dumps({})[0] in DEFAULT_TAGS
+
+    def parcel(self, value: Any, dialect: _core.Dialect) -> _core.Opaque:
+        """Hides a stored value without reviving the objects in it, which this process might not have the classes of."""
+        mirror = _core.Mirror()
+        packed = ormsgpack.packb((*mirror.capture(dialect, [value]).encode(), mirror.take_unsaved()))
+        tag, data = self.dumps(packed)
+        if self.loads(tag, data) != packed:
+            raise Sealed("this serializer does not give bytes back as they were, so it cannot seal an existing thread")
+        return _core.Opaque(PARCEL + tag, data, *identify(value))
+
+    def load(self, opaque: _core.Opaque) -> Any:
+        if not opaque.tag.startswith(PARCEL):
+            return super().load(opaque)
+        packed, mirror = self.loads(opaque.tag.removeprefix(PARCEL), opaque.data), _core.Mirror()
+        with parsing("a value that was sealed after it was stored"):
+            mirror.allow(most_bytes := UNTRUSTED_BYTES + UNTRUSTED_GROWTH * len(packed))
+            value, items = value_in(_core.pack_block(packed, compress=False), most_bytes)
+            mirror.absorb(items)
+            return mirror.decode([value]).rebuild(self.classes.dialect(self.dump, load=super().load))[0]
 
     def _memo(self, thread: Thread) -> Memo:
         memo = thread.lasting.get(id(self.serializer))

@@ -25,6 +25,10 @@ FOLD_ON_CLOSE_THREADS = 16
 FOLD_ON_CLOSE_ENTRIES = 16
 
 
+class Detour(Exception):
+    """Raised by a change that must wait for other writes. Its argument makes them, and the change is then run again."""
+
+
 class History(ForkAware):
     def __init__(self, store: Store, cache_bytes: int) -> None:
         self.store, self._cache_bytes = store, cache_bytes
@@ -64,12 +68,20 @@ class History(ForkAware):
             return cast(R, self._batcher.run(Request(tenant, thread, change)))
         except MALFORMED as error:
             _blame(thread, error)
+        except Detour as detour:
+            detour.args[0]()
+        return self.write(tenant, thread, change)
 
     async def awrite(self, tenant: Tenant, thread: Thread, change: Callable[[Draft], R]) -> R:
         try:
             return cast(R, await self._batcher.arun(Request(tenant, thread, change)))
         except MALFORMED as error:
             _blame(thread, error)
+        except Detour as detour:
+            import asyncio
+
+            await asyncio.to_thread(detour.args[0])
+        return await self.awrite(tenant, thread, change)
 
     def _commit(self, jobs: list[Job[Request]]) -> None:
         queue.commit(self.store, jobs, self._cache.touch)

@@ -33,6 +33,8 @@ class Seal:
             raise Sealed("the data is encrypted: open it with the serializer that wrote it (serde=)")
         try:
             return self.cipher.decrypt(*ormsgpack.unpackb(envelope))
+        except Sealed:
+            raise
         except Exception as error:
             raise Sealed(f"the data was encrypted with another key or cipher ({error})") from error
 

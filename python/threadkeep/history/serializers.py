@@ -4,6 +4,8 @@ import copy
 from collections.abc import Collection
 from typing import Any
 
+from threadkeep import _core
+from threadkeep.errors import Sealed
 from threadkeep.history.codec import NO_CLASSES, Classes, Codec, Serializer
 from threadkeep.history.seal import NO_SEAL, Seal
 
@@ -62,6 +64,36 @@ def codec_for(serializer: Serializer | None, classes: Classes = NO_CLASSES) -> C
     return CustomCodec(inner, classes, seal)
 
 
+def wary(codec: Codec) -> Codec:
+    """A saver's codec as a database would have it: only a saver revives whatever a thread names."""
+    made = codec_for(restricted(codec.serializer) or codec.serializer)
+    made.seal = codec.seal
+    return made
+
+
 def may_open(codec: Codec, *, is_trusted: bool) -> bool:
     """A serializer may run whatever its input names, so one without an allowlist is not given a stranger's bytes."""
     return is_trusted or not codec.hides_values or restricted(codec.serializer) is not None
+
+
+def seal_for_bytes(codec: Codec, *, is_trusted: bool) -> Seal:
+    """What files and events pass through. They are not values, so a custom serializer is given them as bytes."""
+    return Seal(_ThroughSerializer(codec, may_open(codec, is_trusted=is_trusted))) if codec.hides_values else codec.seal
+
+
+class _ThroughSerializer:
+    """A custom serializer in a cipher's place."""
+
+    def __init__(self, codec: Codec, is_trusted: bool) -> None:
+        self._codec, self._is_trusted = codec, is_trusted
+
+    def encrypt(self, plaintext: bytes) -> tuple[str, bytes]:
+        tag, data = self._codec.dumps(plaintext)
+        if self._codec.loads(tag, data) != plaintext:
+            raise Sealed("this serializer does not give bytes back as they were, so it cannot store files or events")
+        return tag, self._codec.seal.close(_core.pack_block(data, compress=False))
+
+    def decrypt(self, ciphername: str, ciphertext: bytes) -> bytes:
+        if not self._is_trusted:
+            raise Sealed("a custom serializer may run code, so it is not given what somebody else has stored")
+        return bytes(self._codec.loads(ciphername, _core.unpack_block(self._codec.seal.open(ciphertext))))

@@ -20,7 +20,7 @@ from threadkeep.history.transcript import Transcript, head_lists, key_of_id
 from threadkeep.langgraph import metadata as stored_metadata
 from threadkeep.langgraph import strands, successors
 from threadkeep.langgraph.trust import Codecs
-from threadkeep.sessions.inbox import Inbox, sealed
+from threadkeep.sessions.inbox import Inbox
 from threadkeep.sessions.rows import new_id
 from threadkeep.store import inbox
 
@@ -51,7 +51,7 @@ def append_to_graph(append: Append) -> list[str]:
                 break
         except Refused as refusal:
             if refusal.reason != inbox.IN_USE:
-                raise sealed(session.id) if refusal.reason == inbox.SEALED else refusal from None
+                raise
     return adding.ids
 
 
@@ -93,7 +93,6 @@ class GraphAppend:
             self._append.charges.store(draft)
             child = self._extended(draft, parent, _child_of(thread, parent, header, codec), ids)
             add_checkpoint(draft, child, self._append.origin.time_ms)
-            draft.calls.append(inbox.require_seal(thread.name, int(draft.is_sealed)))
         draft.calls += self._append.calls
         return True
 

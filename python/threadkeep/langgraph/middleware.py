@@ -18,8 +18,11 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.runtime import Runtime
 
 from threadkeep.errors import InvalidInput, NotFound
+from threadkeep.history.serializers import wary
 from threadkeep.langgraph.appending import as_message
+from threadkeep.langgraph.running import CHECKPOINTER
 from threadkeep.langgraph.runs import CURSOR, token_in
+from threadkeep.langgraph.saver import ThreadkeepSaver
 from threadkeep.limits import checked_name
 from threadkeep.sessions.inbox import Inbox, Mail
 from threadkeep.sessions.lease import HELD
@@ -89,7 +92,10 @@ class InboxMiddleware(AgentMiddleware[InboxState, Any]):
         configurable = config.get("configurable", {})
         if configurable.get("thread_id") is None:
             return None, {}
-        inbox = Inbox(self._engine, self._tenant, checked_name("thread id", configurable["thread_id"]))
+        saver, name = configurable.get(CHECKPOINTER), checked_name("thread id", configurable["thread_id"])
+        # A saver with a serializer of its own has sealed the mail that was waiting.
+        has_own = isinstance(saver, ThreadkeepSaver) and saver._codec.seals and not self._engine.codec.seals
+        inbox = Inbox(self._engine, self._tenant, name, wary(saver._codec) if saver and has_own else None)
         try:
             waiting = inbox.read(token_in(config))
         except NotFound:  # its first checkpoint is yet to be stored

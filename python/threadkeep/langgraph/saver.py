@@ -34,6 +34,7 @@ from threadkeep.langgraph.trust import Allowlist, Codecs
 from threadkeep.langgraph.versions import next_version
 from threadkeep.langgraph.writing import run_key
 from threadkeep.limits import checked_name
+from threadkeep.sessions.sealing import seal
 from threadkeep.store import search, threads
 
 if TYPE_CHECKING:
@@ -283,6 +284,8 @@ class ThreadkeepSaver(BaseCheckpointSaver[str]):
 
     def _shrink(self, names: Sequence[str], change: Callable[[Draft], None]) -> None:
         for name in names:
+            if self._codec.seals:
+                seal(self.scope._engine, self._tenant, name, self._codec)
             self._history.write(self._tenant, self._thread(name, self._codec), change)
         if names:
             self._history.store.run(self._tenant, threads.erase_freed)

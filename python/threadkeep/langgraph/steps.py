@@ -15,6 +15,7 @@ from threadkeep.langgraph import metadata as stored_metadata
 from threadkeep.langgraph.runs import Change, within_run
 from threadkeep.langgraph.writing import CapturedCheckpoint, CapturedWrites, run_key
 from threadkeep.limits import checked_name
+from threadkeep.sessions.sealing import insist_on_seal
 from threadkeep.store.sql import now_us
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ def checkpoint_change(
     time_ms = now_us() // 1000
 
     def change(draft: Draft) -> None:
-        _claim(draft, codec, config)
+        _claim(draft, saver, codec, config)
         captured.check_ancestors(thread)
         captured.store(draft, time_ms, transcribe=saver.transcript)
         if saver.keep:
@@ -56,7 +57,7 @@ def writes_change(
     captured = CapturedWrites(codec, thread, place, run_key(_setting(config, "run_id")), tuple(writes))
 
     def change(draft: Draft) -> None:
-        _claim(draft, codec, config)
+        _claim(draft, saver, codec, config)
         captured.store(draft)
 
     return thread, within_run(change, config, ns)
@@ -66,7 +67,8 @@ def _setting(config: RunnableConfig, name: str) -> Any:
     return (config.get("metadata") or {}).get(name) or config["configurable"].get(name)
 
 
-def _claim(draft: Draft, codec: Codec, config: RunnableConfig) -> None:
-    draft.is_sealed |= codec.hides_values
+def _claim(draft: Draft, saver: ThreadkeepSaver, codec: Codec, config: RunnableConfig) -> None:
+    if codec.seals:
+        insist_on_seal(draft, saver.scope._engine, codec)
     if not draft.thread.version and (user := _setting(config, "user_id")):
         draft.owner = checked_name("user id", user)

@@ -16,7 +16,7 @@ from threadkeep.server import arguments, failures
 from threadkeep.server.access import OWN_TOKEN, Access, Grant
 from threadkeep.server.bodies import read_body, unpack_body
 from threadkeep.sessions.search import catch_up
-from threadkeep.store import Tenant, Write, search, threads, tokens
+from threadkeep.store import Tenant, Write, search, streams, threads, tokens
 from threadkeep.store.remote import wire
 from threadkeep.store.sql import PROCEDURES, Operation, Transaction
 from threadkeep.workers import Batcher, Job
@@ -28,6 +28,7 @@ _HEADERS = {wire.PROTOCOL_HEADER: wire.PROTOCOL, "content-type": wire.MEDIA_TYPE
 _RUN = arguments.check_for(tuple[Tenant, str, list[Any], dict[str, Any]])
 _COMMIT = arguments.check_for(list[tuple[Tenant, list[list[Any]]]])
 _BLOCK_WRITERS = {name for name, procedure in PROCEDURES.items() if "tk.blocks" in str(procedure.steps)}
+_CHUNK_WRITERS = {name for name, procedure in PROCEDURES.items() if {"stream", "data"} <= procedure.parameters.keys()}
 
 Answer = Callable[[Grant, bytes], Awaitable[bytes]]
 
@@ -122,5 +123,7 @@ def _writes(grant: Grant, body: bytes) -> list[Write]:
         write = Write(_tenant(grant, claimed), calls)
         mark = threads.mark_origin if any(call[0] in _BLOCK_WRITERS for call in calls) else threads.mark_side_origin
         calls += [mark(thread, grant.token_id) for thread in write.threads]
+        appended_to = {call[1] for call in calls if call[0] in _CHUNK_WRITERS}
+        calls += [streams.mark_stream_origin(stream, grant.token_id) for stream in appended_to]
         writes.append(write)
     return writes

@@ -32,8 +32,18 @@ class Patches:
 
 
 def add(draft: Draft, key: int, packed: bytes) -> None:
-    thread = draft.thread
-    _save(draft, _numbers(thread) + Numbers([thread.mirror.add_text(f"{key} {b64encode(packed).decode()}")]))
+    _save(draft, _numbers(draft.thread) + Numbers([_item(draft.thread, key, packed)]))
+
+
+def repack(draft: Draft, codec: Codec) -> None:
+    """Passes the patches that are in the clear through the codec."""
+    thread, clear = draft.thread, Codec(None)
+    numbers = _numbers(thread).tolist()
+    for place, (key, patch) in enumerate(_read(thread, Numbers(numbers))):
+        with suppress(Sealed), parsing("a message's metadata"):
+            numbers[place] = _item(thread, key, details.pack(codec, details.unpack(clear, b64decode(patch))))
+    if numbers:
+        _save(draft, Numbers(numbers))
 
 
 def keep(draft: Draft, is_kept: Callable[[int], bool]) -> None:
@@ -62,6 +72,10 @@ def merged(codec: Codec, patches: Iterable[str]) -> Meta:
         with suppress(Sealed), parsing("a message's metadata"):
             meta = details.merged(meta, details.unpack(codec, b64decode(patch)))
     return meta
+
+
+def _item(thread: Thread, key: int, packed: bytes) -> int:
+    return thread.mirror.add_text(f"{key} {b64encode(packed).decode()}")
 
 
 def _numbers(thread: Thread) -> Numbers:

@@ -65,9 +65,12 @@ def unpack(codec: Codec, stored: bytes | None) -> Meta:
 
 
 def unpack_from(engine: Engine, stored: bytes | None, origin: str) -> Meta:
+    return unpack_warily(engine.codec, stored, origin in ("", engine.store.origin))
+
+
+def unpack_warily(codec: Codec, stored: bytes | None, is_trusted: bool) -> Meta:
     """A serializer without an allowlist is not given what a stranger wrote."""
-    codec = engine.codec
-    if may_open(codec, is_trusted=origin in ("", engine.store.origin)):
+    if may_open(codec, is_trusted=is_trusted):
         return unpack(codec, stored)
     try:
         return unpack(Codec(None, seal=codec.seal), stored)

@@ -3,30 +3,27 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from threadkeep._core import Each, Numbers, Opaque
 from threadkeep.errors import NotFound, Sealed
-from threadkeep.history import Draft, Thread
+from threadkeep.history import Draft
 from threadkeep.history.codec import INERT, Codec
-from threadkeep.history.entries import Checkpoint, Entry, Page, Writes
-from threadkeep.history.manifest import CARD_LANE, MESSAGE_LANES
-from threadkeep.history.messages import MESSAGES, identify
+from threadkeep.history.entries import Checkpoint, Entry, Record
+from threadkeep.history.manifest import CARD_LANE
+from threadkeep.history.messages import identify
 from threadkeep.history.readable import opened, read_message
 from threadkeep.history.transcript import head_lists, key_of_id, opening, read_cards, retitle
 from threadkeep.sessions import annotations as message_meta
 from threadkeep.sessions import head
-from threadkeep.sessions.redaction import STAND_INS, TELLING_LENGTH, Redactor, texts_of
+from threadkeep.sessions.redaction import TELLING_LENGTH, Redactor, texts_of
+from threadkeep.sessions.rewriting import SHAPED, lists_only, message_items, with_values
 from threadkeep.store import search, threads
 from threadkeep.streams.upkeep import erase_events
 
 if TYPE_CHECKING:
     from threadkeep.sessions.session import Session
-
-INPUT_CHANNELS = (MESSAGES, "__start__")
-_SHAPED = STAND_INS.dialect(Codec(None).dump)
 
 
 def forget(session: Session, message_id: str) -> None:
@@ -45,8 +42,8 @@ class _Forgetting:
         thread, load = self._thread, codec.opener
         numbers = thread.lane(CARD_LANE)
         self._cards = dict(zip(numbers.tolist(), read_cards(thread, numbers), strict=True))
-        items = sorted({*_message_items(thread, thread.everything()), *(c.message for c in self._cards.values())})
-        self._items = Numbers(items)
+        self._items = message_items(thread)
+        items = self._items.tolist()
         plain = dict(zip(items, thread.decode_items(self._items).rebuild(INERT), strict=True))
         self._versions = {card.message for card in self._cards.values() if card.key == self._key}
         self._versions |= {item for item, message in plain.items() if identify(message)[0] == self._key}
@@ -78,10 +75,10 @@ class _Forgetting:
         """Gives the items other content, and the transcript other cards, which tells its readers to start over."""
         thread, redactor = self._thread, self._redactor
         blanks: dict[int, tuple[int, bytes]] = {}
-        for item, old in zip(self._items.tolist(), thread.decode_items(self._items).rebuild(_SHAPED), strict=True):
+        for item, old in zip(self._items.tolist(), thread.decode_items(self._items).rebuild(SHAPED), strict=True):
             new = redactor.blank(old) if item in self._versions else redactor.scrub(old, 1)
             if new is not old:
-                listed, value = thread.mirror.capture(_SHAPED, [Each([new]), new]).encode()
+                listed, value = thread.mirror.capture(SHAPED, [Each([new]), new]).encode()
                 (number,) = thread.numbers(listed).tolist()
                 if number != item:
                     blanks[item] = (number, value)
@@ -94,26 +91,20 @@ class _Forgetting:
             self._draft.replace_item(item, blanks[item][1])
 
     def _entry(self, entry: Entry) -> Entry:
+        if isinstance(entry, Record):
+            return entry._replace(encoded=[*map(self._list, entry.encoded)])
         if isinstance(entry, Checkpoint):
-            return entry._replace(
-                channels={name: self._value(value, name in INPUT_CHANNELS) for name, value in entry.channels.items()},
-                metadata=self._metadata(entry.metadata),
-                transcript=self._list(entry.transcript),
-                context=self._list(entry.context),
-            )
-        if isinstance(entry, Writes):
-            rows = [(*row[:2], self._value(row[2], row[1] in INPUT_CHANNELS), row[3]) for row in entry.rows]
-            return entry._replace(rows=rows)
-        return entry._replace(encoded=[*map(self._list, entry.encoded)])
+            transcript, context = self._list(entry.transcript), self._list(entry.context)
+            entry = entry._replace(metadata=self._metadata(entry.metadata), transcript=transcript, context=context)
+        return with_values(entry, self._value)
 
     def _scrubbed_value(self, value: bytes, is_input: bool) -> bytes:
         thread = self._thread
-        listed = thread.fetching(thread.mirror.read_numbers, value)
-        if listed is not None and not listed - self._items:  # its messages have been seen to, one by one
+        if lists_only(thread, value, self._items):
             return value
-        (old,) = thread.decode([value]).rebuild(_SHAPED)
+        (old,) = thread.decode([value]).rebuild(SHAPED)
         new = self._redactor.scrub(old, 1 if is_input else TELLING_LENGTH)
-        return value if new is old else thread.mirror.capture(_SHAPED, [new]).encode()[0]
+        return value if new is old else thread.mirror.capture(SHAPED, [new]).encode()[0]
 
     def _metadata(self, encoded: bytes) -> bytes:
         old: Any = json.loads(encoded)
@@ -126,15 +117,3 @@ class _Forgetting:
             while (position := numbers.position(old)) is not None:
                 numbers = numbers.part(0, position) + Numbers([new]) + numbers.part(position + 1)
         return value if numbers == original else self._thread.mirror.write_numbers(numbers)
-
-
-def _message_items(thread: Thread, page: Page) -> Iterator[int]:
-    """A long string given as a message may have been numbered among the values first."""
-    known = Numbers([])
-    for lane in MESSAGE_LANES:
-        known += thread.lane(lane)
-    yield from known.tolist()
-    lists = {checkpoint.channels.get(MESSAGES, b"") for checkpoint in page.checkpoints.values() if not checkpoint.ns}
-    lists |= {row[3][0] for calls in page.writes.values() for writes in calls for row in writes.rows if row[3]}
-    for value in lists:
-        yield from (thread.numbers(value) - known).tolist()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import ormsgpack
@@ -20,7 +20,7 @@ from threadkeep.history.serializers import may_open
 from threadkeep.limits import MAX_MAIL_BYTES, SERIALIZED_GROWTH, checked_name
 from threadkeep.sessions.incoming import plain_message
 from threadkeep.sessions.lease import new_token, stopped
-from threadkeep.sessions.rows import moment, new_id, no_such_session
+from threadkeep.sessions.rows import moment, new_id, no_such_session, sealed
 from threadkeep.store import Call, Tenant, Write, inbox, leases
 from threadkeep.store.sql import now_us
 
@@ -48,8 +48,9 @@ class Mail(NamedTuple):
 class Inbox:
     """One thread's inbox. Reading removes nothing: mail leaves in the commit that puts it in the history."""
 
-    def __init__(self, engine: Engine, tenant: Tenant, thread: str) -> None:
-        self._store, self._codec, self._tenant, self.thread = engine.store, engine.codec, tenant, thread
+    def __init__(self, engine: Engine, tenant: Tenant, thread: str, codec: Codec | None = None) -> None:
+        self._engine, self._store, self._codec = engine, engine.store, codec or engine.codec
+        self._tenant, self.thread = tenant, thread
 
     @classmethod
     def of(cls, session: Session) -> Inbox:
@@ -66,17 +67,21 @@ class Inbox:
         return name, self.posting(name, message)
 
     def posting(self, id: str, message: dict[str, Any]) -> Call:
-        codec = self._codec
-        is_sealed = codec.hides_values or codec.seal.cipher is not None
-        return inbox.post_mail(self.thread, key_of(id), new_token(), _pack(codec, id, message), int(is_sealed))
+        packed = _pack(self._codec, id, now_us(), message)
+        return inbox.post_mail(self.thread, key_of(id), new_token(), packed, int(self._codec.seals))
 
     def post(self, calls: Sequence[Call]) -> None:
         (error,) = self._store.commit([Write(self._tenant, calls)])
         if isinstance(error, NotFound):
             raise no_such_session(self.thread)
         if isinstance(error, Refused) and error.reason == inbox.SEALED:
-            raise sealed(self.thread)
-        if error is not None:
+            if not self._codec.seals:
+                raise sealed(self.thread)
+            from threadkeep.sessions.sealing import seal
+
+            seal(self._engine, self._tenant, self.thread, self._codec)
+            self.post(calls)
+        elif error is not None:
             raise error
 
     def withdraw(self, id: object) -> bool:
@@ -100,19 +105,20 @@ class Inbox:
         return {ticket: one for ticket, one in mail.items() if ticket in taken}
 
 
-def sealed(thread: str) -> Sealed:
-    return Sealed(f"the session {thread!r} is sealed: pass its serializer to `open` as `serde=`")
-
-
 def _checked_id(id: object) -> str:
     if not (name := checked_name("message id", id)):
         raise InvalidInput("the message id is empty")
     return name
 
 
-def _pack(codec: Codec, id: str, message: dict[str, Any]) -> bytes:
+def repacked(codec: Codec, block: bytes, is_trusted: bool) -> bytes:
+    mail = _unpack(codec, block, is_trusted)
+    return _pack(codec, mail.id, (mail.created_at - moment(0)) // timedelta(microseconds=1), mail.original)
+
+
+def _pack(codec: Codec, id: str, sent_us: int, message: dict[str, Any]) -> bytes:
     try:
-        text = json.dumps([id, now_us(), message], ensure_ascii=False, separators=(",", ":"))
+        text = json.dumps([id, sent_us, message], ensure_ascii=False, separators=(",", ":"))
         data = text.encode()
     except (TypeError, ValueError, RecursionError) as error:
         raise Unserializable(f"mail must be made of JSON values and valid text: {error}") from error

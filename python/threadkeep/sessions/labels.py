@@ -55,7 +55,8 @@ def update(session: Session, title: str | None, meta: Mapping[str, Any] | None) 
         return session._row.details or b"", session._row.origin
 
     def swap(old: bytes, new: bytes) -> bool:
-        return session._engine.store.run(session._tenant, sessions.swap_session_details, session.id, old, new)
+        store, seals = session._engine.store, session._engine.codec.seals
+        return store.run(session._tenant, sessions.swap_session_details, session.id, old, new, seals)
 
     details.patch_stored(session._engine, patch, stored, swap)
     session.refresh()

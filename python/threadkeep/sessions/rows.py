@@ -6,7 +6,7 @@ import os
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from threadkeep.errors import InvalidInput, NotFound
+from threadkeep.errors import InvalidInput, NotFound, Sealed
 from threadkeep.limits import checked_name
 from threadkeep.store import Write, sessions, threads
 from threadkeep.store.sql import now_us
@@ -41,6 +41,10 @@ def moment(time_us: int) -> datetime:
 
 def no_such_session(id: str) -> NotFound:
     return NotFound(f"there is no session {id!r}")
+
+
+def sealed(id: str) -> Sealed:
+    return Sealed(f"the session {id!r} is sealed: pass its serializer to `open` as `serde=`")
 
 
 def new_id() -> str:

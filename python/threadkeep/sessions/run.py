@@ -35,8 +35,7 @@ class Run:
         guards = (self._lease.guard,)
         self._emitter = session._engine.streams.of_thread(session._tenant, session.id, lambda: guards).emitter()
         self._lease.emitter = self._emitter
-        self._has_events = _can_have_events(session)
-        self._is_used = self._is_open = False
+        self._is_used = self._is_open = self._has_emitted = False
         self.id = _run_id(self._lease.token)
 
     def __repr__(self) -> str:
@@ -57,7 +56,8 @@ class Run:
 
     def emit(self, event: Any) -> None:
         """Adds bytes, text or a JSON value to the session's events, without waiting for the disk."""
-        self._check_emit()
+        self._check()
+        self._has_emitted = True
         try:
             self._emitter.emit(event)
         except Refused as refusal:
@@ -76,7 +76,7 @@ class Run:
         lease.take()
         try:
             report_crash(lease)
-            self._announce({"type": "run_start", "run": self.id})
+            self._emitter.emit({"type": "run_start", "run": self.id})
         except BaseException:
             lease.release()
             raise
@@ -98,28 +98,22 @@ class Run:
             raise Closed("this run is not under way: use it inside its `with` block")
         self._lease.check()
 
-    def _check_emit(self) -> None:
-        self._check()
-        if not self._has_events:
-            raise Sealed("events cannot be stored under a custom serializer, unless it is an `EncryptedSerializer`")
-
-    def _announce(self, event: dict[str, str]) -> None:
-        if self._has_events:
-            self._emitter.emit(event)
-
     def _end(self, error: BaseException | None) -> None:
         session, lease, self._is_open = self._session, self._lease, False
-        is_paused = False
+        is_paused = is_ignored = False
         try:
             is_paused, is_ignored = session._engine.store.run(
                 session._tenant, leases.read_outcome, session.id, lease.oldest_mail
             )
             status = _status(error, is_paused)
             is_ignored = is_ignored and status == "completed" and not lease.is_stopping
-            self._announce(_ending(self.id, "failed" if is_ignored else status))
+            self._emitter.emit(_ending(self.id, "failed" if is_ignored else status))
             self._emitter.flush()
         except Refused as refusal:
             raise leases.explained(refusal, session.id) from None
+        except Sealed:  # by a saver with a serializer of its own, during this run
+            if self._has_emitted:
+                raise
         finally:
             session._set_status("paused" if is_paused else "idle")
             lease.release()
@@ -152,7 +146,8 @@ class AsyncRun:
     async def emit(self, event: Any) -> None:
         """As `Run.emit`."""
         run = self._run
-        run._check_emit()
+        run._check()
+        run._has_emitted = True
         try:
             await run._emitter.aemit(event)
         except Refused as refusal:
@@ -211,13 +206,8 @@ def receive(lease: Lease, shape: Callable[[Mail], dict[str, Any]]) -> list[Mail]
 
 def report_crash(lease: Lease) -> None:
     """Tells followers that the run which this lease took over from will never end."""
-    if lease.crashed and _can_have_events(lease.session):
+    if lease.crashed:
         lease.session._stream().append(_ending(_run_id(lease.crashed), "interrupted"))
-
-
-def _can_have_events(session: Session) -> bool:
-    """Events can pass through a cipher, but not through any other serializer."""
-    return not session._engine.codec.hides_values or session._engine.seal.cipher is not None
 
 
 def _run_id(token: int) -> str:

@@ -8,13 +8,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from threadkeep._core import fresh
-from threadkeep.errors import InvalidInput, Refused, Sealed
+from threadkeep.errors import InvalidInput, Refused
 from threadkeep.history import Draft, Thread
 from threadkeep.history.codec import Codec
 from threadkeep.history.serializers import may_open
 from threadkeep.limits import COMPACT_AT, DEFAULT_FILE_BYTES, DEFAULT_KEPT_TURNS, LEASE_SECONDS, checked_count
 from threadkeep.sessions import labels
-from threadkeep.sessions.rows import SessionRow, Status, find_row, moment, no_such_session
+from threadkeep.sessions.rows import SessionRow, Status, find_row, moment, no_such_session, sealed
+from threadkeep.store.inbox import SEALED, require_clear
 from threadkeep.store.sessions import GONE, require_session
 from threadkeep.store.usage import Grouping
 
@@ -326,7 +327,7 @@ class Session:
 
     def _check_seal(self) -> None:
         if self._row.sealed and not self._engine.codec.seals:
-            raise Sealed(f"the session {self.id!r} is sealed: open the database with its serializer (serde=)")
+            raise sealed(self.id)
 
     def _read(self, look: Callable[[Thread], R]) -> R:
         thread = self._thread()
@@ -350,7 +351,12 @@ class Session:
     def _guarded(self, change: Callable[[Draft], R], draft: Draft) -> R:
         """Runs a change with the checks that every write of a session needs."""
         self._check_seal()
-        draft.is_sealed |= self._engine.codec.hides_values
+        if self._engine.codec.seals:
+            from threadkeep.sessions.sealing import insist_on_seal
+
+            insist_on_seal(draft, self._engine, self._engine.codec)
+        else:  # it may have been sealed since its row was read
+            draft.call_once(require_clear(self.id))
         if not draft.thread.version:  # a write would make a deleted thread again
             draft.calls.append(require_session(self.id, self._row.created_us))
         if lease := self._lease:
@@ -359,4 +365,4 @@ class Session:
         return change(draft)
 
     def _explained(self, refusal: Refused) -> Exception:
-        return no_such_session(self.id) if refusal.reason == GONE else refusal
+        return {GONE: no_such_session(self.id), SEALED: sealed(self.id)}.get(refusal.reason, refusal)

@@ -27,15 +27,12 @@ INBOX = Table(
 )
 RECEIPTS = Table("receipts", {"thread": "TEXT NOT NULL", "name": "INTEGER NOT NULL"}, key="thread, name")
 
-_AS_SEALED = Require("EXISTS (SELECT 1 FROM tk.threads WHERE thread = :thread AND sealed <= :is_sealed)", SEALED)
-
 post_mail = Procedure(
     "post_mail",
     {"thread": "TEXT", "name": "INTEGER", "chance": "INTEGER", "data": "BLOB", "is_sealed": "INTEGER"},
     LOCK_THREAD,
     Require(f"EXISTS (SELECT 1 FROM tk.threads WHERE thread = :thread AND {VISIBLE})", NOT_OWNED),
-    _AS_SEALED,
-    "UPDATE tk.threads SET sealed = 1 WHERE thread = :thread AND sealed < :is_sealed",
+    Require("EXISTS (SELECT 1 FROM tk.threads WHERE thread = :thread AND sealed = :is_sealed)", SEALED),
     """INSERT INTO tk.inbox (thread, name, data, ticket) SELECT :thread, :name, :data,
            coalesce((SELECT max(ticket) + 1 + (:chance & 4294967295) FROM tk.inbox WHERE thread = :thread), :chance)
        WHERE NOT EXISTS (SELECT 1 FROM tk.receipts WHERE thread = :thread AND name = :name)""",
@@ -52,7 +49,11 @@ require_quiet = Procedure(
     LOCK_THREAD,
     Require("NOT EXISTS (SELECT 1 FROM tk.leases WHERE thread = :thread)", IN_USE),
 )
-require_seal = Procedure("require_seal", {"thread": "TEXT", "is_sealed": "INTEGER"}, _AS_SEALED)
+require_clear = Procedure(
+    "require_clear",
+    {"thread": "TEXT"},
+    Require("NOT EXISTS (SELECT 1 FROM tk.threads WHERE thread = :thread AND sealed = 1)", SEALED),
+)
 
 
 @operation(single=True)

@@ -92,9 +92,13 @@ def match_sessions(tx: Transaction, prefix: str, limit: int) -> list[str]:
 
 
 @operation(writes=True)
-def swap_session_details(tx: Transaction, thread: str, expected: bytes, details: bytes) -> bool:
-    """False if they are no longer `expected`, or the thread is gone."""
-    return find_thread(tx, thread, lock=True) and bool(
+def swap_session_details(tx: Transaction, thread: str, expected: bytes, details: bytes, is_sealed: bool) -> bool:
+    """False if they are no longer `expected`, or the thread is gone or has been sealed."""
+    if not find_thread(tx, thread, lock=True):
+        return False
+    if not is_sealed and tx.row("SELECT 1 FROM tk.threads WHERE thread = :thread AND sealed = 1", thread=thread):
+        return False
+    return bool(
         tx.change(
             """INSERT INTO tk.labels AS old (thread, automatic_title, details) VALUES (:thread, '', :details)
                ON CONFLICT (thread) DO UPDATE SET details = :details WHERE old.details = :expected""",

@@ -14,7 +14,7 @@ current if it knows both.
 from typing import NamedTuple
 
 from threadkeep.store.sql import Must, Procedure, Require, Row, Table, Transaction, operation
-from threadkeep.store.threads import NOT_OWNED, ON_DELETE, VISIBLE
+from threadkeep.store.threads import NOT_OWNED, ON_DELETE, VISIBLE, marking
 
 MOVED = "stream moved"
 READ_BYTES = 1 << 20
@@ -53,6 +53,7 @@ STREAMS = Table(
         "newest_raw_bytes": "INTEGER NOT NULL DEFAULT 0",
         "newest_author": "INTEGER NOT NULL DEFAULT 0",
         "newest": "BLOB NOT NULL",
+        "origin": "TEXT NOT NULL DEFAULT ''",  # as a thread's
     },
     key="stream",
     indexes=["(touched_at)"],
@@ -72,7 +73,7 @@ PRODUCERS = Table(
     key="stream, producer",
 )
 
-_HEAD = "stream, born, last, closed_at, gone, base, packed, version, reserved, touched_at"
+_HEAD = "stream, born, last, closed_at, gone, base, packed, version, reserved, touched_at, origin"
 NO_NEWEST = "newest_raw_bytes = 0, newest_author = 0, newest = CAST('' AS BLOB)"
 
 
@@ -89,6 +90,7 @@ class Head(NamedTuple):
     version: int = 0
     reserved: int = 0
     touched_at: int = 0
+    origin: str = ""
 
 
 _CURRENT = f"stream = :stream AND version = :version AND {VISIBLE}"
@@ -115,6 +117,11 @@ create_thread_stream = Procedure(
     Require(f"EXISTS (SELECT 1 FROM tk.threads WHERE thread = :thread AND {VISIBLE} FOR UPDATE)", NOT_OWNED),
     f"""{_CREATE} SELECT 't' || thread, owner, project, :born, :born, :now, :now, CAST('' AS BLOB)
         FROM tk.threads WHERE thread = :thread ON CONFLICT DO NOTHING""",
+)
+require_clear_thread = Procedure(
+    "require_clear_thread",
+    {"thread": "TEXT"},
+    Require("NOT EXISTS (SELECT 1 FROM tk.threads WHERE thread = :thread AND sealed = 1)", MOVED),
 )
 put_newest = Procedure(
     "put_newest",
@@ -153,6 +160,8 @@ put_producer = Procedure(
     """INSERT INTO tk.stream_producers (stream, producer, state) VALUES (:stream, :producer, :state)
        ON CONFLICT (stream, producer) DO UPDATE SET state = excluded.state""",
 )
+MARK_STREAM = f"{marking('streams', 'stream')} AND {VISIBLE}"
+mark_stream_origin = Procedure("mark_stream_origin", {"stream": "TEXT", "origin": "TEXT"}, MARK_STREAM)
 
 
 def find_stream(tx: Transaction, stream: str, *, lock: bool = False) -> Head:

@@ -120,11 +120,15 @@ drop_blocks = Procedure(
     "DELETE FROM tk.blocks WHERE thread = :thread AND number BETWEEN :first AND :last",
 )
 mark_sealed = Procedure("mark_sealed", {"thread": "TEXT"}, "UPDATE tk.threads SET sealed = 1 WHERE thread = :thread")
-_MARKS = [
-    f"""UPDATE tk.threads SET {column} = CASE WHEN {column} = '' THEN :origin ELSE '{UNTRUSTED}' END
-        WHERE thread = :thread AND {column} <> :origin AND {column} <> '{UNTRUSTED}'"""
-    for column in ORIGINS
-]
+
+
+def marking(table: str, key: str, column: str = "origin") -> str:
+    """SQL that notes a write by `:origin` in one row."""
+    return f"""UPDATE tk.{table} SET {column} = CASE WHEN {column} = '' THEN :origin ELSE '{UNTRUSTED}' END
+               WHERE {key} = :{key} AND {column} <> :origin AND {column} <> '{UNTRUSTED}'"""
+
+
+_MARKS = [marking("threads", "thread", column) for column in ORIGINS]
 mark_origin = Procedure("mark_origin", {"thread": "TEXT", "origin": "TEXT"}, *_MARKS)
 mark_side_origin = Procedure("mark_side_origin", {"thread": "TEXT", "origin": "TEXT"}, _MARKS[0])
 _MARK_UNINDEXED = "UPDATE tk.threads SET is_indexed = 0 WHERE thread = :thread AND is_indexed = 1"

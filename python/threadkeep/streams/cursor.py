@@ -77,7 +77,7 @@ class Cursor:
             raise Damaged(f"stored data is damaged: the events after {after} are missing")
         self.head = head
         if chunks:
-            self.events.feed([self._wrapper.open(data) for _, data in chunks])
+            self.events.feed([self._wrapper.open(data, head.origin) for _, data in chunks])
             self._fetched = chunks[-1][0]
 
     def take(self, limit: int, max_bytes: int) -> list[Event]:

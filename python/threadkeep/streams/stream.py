@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from threadkeep._core import Event
 from threadkeep.errors import Forbidden, InvalidInput, NotFound
-from threadkeep.history.seal import Seal
+from threadkeep.history.codec import Codec
 from threadkeep.limits import checked_name
 from threadkeep.store import Call, Store, Tenant, Write
 from threadkeep.store import streams as stored
@@ -30,8 +30,8 @@ LIST_ROWS = 1000
 class Streams:
     """All the streams of one open database."""
 
-    def __init__(self, store: Store, workers: Workers, seal: Seal) -> None:
-        self.store, self.workers, self.wrapper = store, workers, Wrapper(seal)
+    def __init__(self, store: Store, workers: Workers, codec: Codec) -> None:
+        self.store, self.workers, self.wrapper = store, workers, Wrapper(codec, store.origin)
         self.hub = Hub(store, self.wrapper)
         self.batcher = Appender(store, self.wrapper, self.hub).batcher
 

@@ -49,15 +49,16 @@ class Writer:
 
     def __init__(self, store: Store, wrapper: Wrapper, address: Address) -> None:
         row, packs, tail, newest, is_sealed = store.run(address.tenant, stored.load_stream, address.key)
-        if is_sealed and not wrapper.encrypts:
-            raise Sealed(f"{address} needs its thread's encrypting serializer: pass it to `open` as `serde=`")
+        if is_sealed and not wrapper.seals:
+            raise Sealed(f"{address} needs its thread's serializer: pass it to `open` as `serde=`")
         head, tail = stored.Head(*row), [*tail, *newest]
         self._store, self._wrapper = store, wrapper
         self.author = new_token()
         self.born, self.version, self.last, self.base = head.born, head.version, head.last, head.base
         self.closed_at, self.touched_at, self.is_reserved = head.closed_at, head.touched_at, bool(head.reserved)
         self._producer: tuple[str, Producer] | None = None
-        self._encoder = EventEncoder(head.base, head.last, [wrapper.open(chunk[-1]) for chunk in (*packs, *tail)])
+        chunks = [wrapper.open(chunk[-1], head.origin) for chunk in (*packs, *tail)]
+        self._encoder = EventEncoder(head.base, head.last, chunks)
         self._inherited = newest  # a chunk has one author, so this writer begins another
         self._newest_raw_bytes = 0
         self.memory_bytes = 0
@@ -96,6 +97,8 @@ class Writer:
             self.born, self.touched_at = new_token(), now
             self.version = self.born
             calls.append(creation(address, self.born))
+            if address.of_thread and not self._wrapper.seals:  # sealing moves only a stream that exists
+                calls.append(stored.require_clear_thread(address.name))
         after = self.last
         packs = self._encode(append)
 
