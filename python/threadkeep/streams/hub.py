@@ -25,6 +25,9 @@ from threadkeep.streams.events import Address, Frozen
 from threadkeep.workers import Job, wake
 
 POLL_S = 0.008
+QUIET_POLL_S = 0.018
+QUIET_AFTER_S = 2.0
+"""Waking up is most of what idle followers cost, so polls are further apart once so long has brought no news."""
 FEW_STREAMS = 16
 """Up to so many are polled by name. Beyond that, a poll asks which streams were active just now."""
 ACTIVE_US = 3_000_000
@@ -65,6 +68,7 @@ class Hub(ForkAware):
         self._store, self._wrapper = store, wrapper
         self._channels: WeakValueDictionary[str, Channel] = WeakValueDictionary()
         self._closed = False
+        self._heard_at = 0.0
         self.after_fork_in_child()
         self.watch_forks()
 
@@ -148,9 +152,9 @@ class Hub(ForkAware):
         wake(waiting)
 
     def _poll(self) -> None:
-        swept, due = 0.0, list[str]()
+        self._heard_at, swept, due = time.monotonic(), 0.0, list[str]()
         while True:
-            time.sleep(POLL_S)
+            time.sleep(POLL_S if time.monotonic() - self._heard_at < QUIET_AFTER_S else QUIET_POLL_S)
             with self._lock:
                 if self._closed or not self._channels:
                     self._poller = None
@@ -177,6 +181,7 @@ class Hub(ForkAware):
             key, born, last, closed_at = row[:4]
             channel = self._channels.get(key)
             if channel and (channel.born != born or channel.last < last or (closed_at and not channel.closed)):
+                self._heard_at = time.monotonic()
                 if channel.born == born and channel.last < last:
                     with suppress(Exception):  # followers then read for themselves, and are told what is wrong
                         self._relay(key, channel)
