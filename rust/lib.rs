@@ -41,4 +41,9 @@ mod _core {
     #[cfg(unix)]
     #[pymodule_export]
     use crate::tree::{Listing, Objects, Scan, diff_hunks, object_address, parse_object};
+
+    #[pymodule_init]
+    fn init(module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+        crate::mirror::layout::recognise(module.py())
+    }
 }

@@ -11,9 +11,9 @@ use super::Mirror;
 use super::compare::starts_with;
 use super::dialect::{Dialect, Shape};
 use super::leaf::Leaf;
-use super::objects::{Contents, PausedCollector, all_message_fields, attribute, model_state};
+use super::objects::{PausedCollector, elements, entries, model_state};
 use super::outlines::outline;
-use super::tree::{Node, Token, digest};
+use super::tree::{Node, Sequence, Token, digest};
 use crate::block::check_size;
 use crate::error::Damage;
 use crate::limits::{MAX_DEPTH, MAX_VALUE_BYTES};
@@ -103,15 +103,15 @@ impl<'a, 'py> Capture<'a, 'py> {
         if let Some(leaf) = Leaf::of(value) {
             return self.leaf(leaf);
         }
-        if let Some(contents) = Contents::of_list(value, self.dialect.keeps_tuples) {
-            let elements: Vec<_> = contents.map(Borrowed::to_owned).collect();
+        if let Some(elements) = elements(value, self.dialect.keeps_tuples) {
+            let elements = elements.into_owned();
             if elements.len() > SHORT_LENGTH || elements.first().is_some_and(|first| self.is_message(first)) {
                 return self.sequence(&elements, Cut::List, depth);
             }
             return self.container(Token::List(elements.len() as u32), &elements, depth);
         }
-        if let Some(contents) = Contents::of_dict(value) {
-            let entries: Vec<_> = contents.map(Borrowed::to_owned).collect();
+        if let Some(entries) = entries(value) {
+            let entries = entries.into_owned();
             if self.is_message(value) && self.flat(value, depth, false) {
                 return self.make_item(start, true);
             }
@@ -123,15 +123,13 @@ impl<'a, 'py> Capture<'a, 'py> {
             }
         }
         if let Ok(each) = value.cast_exact::<Each>() {
-            let elements: Vec<_> = each.get().values.bind(self.py).iter().collect();
-            return self.sequence(&elements, Cut::Messages, depth);
+            let messages: Vec<_> = each.get().values.bind(self.py).iter().collect();
+            return self.sequence(&messages, Cut::Messages, depth);
         }
-        if let Some((shape, described)) = Shape::of(&self.dialect.wrappers, value) {
-            let fields: Option<Vec<_>> =
-                described.fields.iter().map(|name| attribute(value, name.bind(self.py))).collect();
-            if let Some(fields) = fields {
-                return self.container(Token::Wrapper { shape, fields: fields.len() as u8 }, &fields, depth);
-            }
+        if let Some((shape, described)) = Shape::of(&self.dialect.wrappers, value)
+            && let Some(fields) = described.attributes(value)
+        {
+            return self.container(Token::Wrapper { shape, fields: fields.len() as u8 }, &fields, depth);
         }
         self.object(value, depth)
     }
@@ -191,7 +189,7 @@ impl<'a, 'py> Capture<'a, 'py> {
             return Ok(None);
         }
         let reloaded = self.collector.resumed(|| reload.bind(self.py).call1((message,)))?;
-        if starts_with(self.dialect, seen, &mut std::iter::once(reloaded.as_borrowed())) {
+        if starts_with(self.dialect, seen, std::slice::from_ref(&reloaded)) {
             outline.inspect(|&outline| self.dialect.unchanged.insert(outline));
             return Ok(None);
         }
@@ -217,10 +215,13 @@ impl<'a, 'py> Capture<'a, 'py> {
     }
 
     fn stock_message(&mut self, object: &Bound<'py, PyAny>, depth: u32) -> bool {
-        let Some((shape, described)) = Shape::of(&self.dialect.messages, object) else { return false };
+        let Some((shape, _)) = Shape::of(&self.dialect.messages, object) else { return false };
+        let Some(fields) = self.dialect.message_class(shape).and_then(|class| class.fields(object)) else {
+            return false;
+        };
         let start = self.tokens.len();
-        self.tokens.push(Token::Message { shape, fields: described.fields.len() as u8 });
-        let is_flat = all_message_fields(object, &described.fields, |field| self.flat(&field, depth + 1, false));
+        self.tokens.push(Token::Message { shape, fields: (fields.len() / 2) as u8 });
+        let is_flat = fields.chunks_exact(2).all(|field| self.flat(&field[1], depth + 1, false));
         if !is_flat {
             self.tokens.truncate(start);
         }
@@ -237,14 +238,12 @@ impl<'a, 'py> Capture<'a, 'py> {
             let fits = !leaf.is_opaque && leaf.size() <= MAX_VALUE_BYTES;
             self.tokens.push(Token::Leaf(leaf));
             fits
-        } else if let Some(mut contents) = Contents::of_list(value, self.dialect.keeps_tuples) {
+        } else if let Some(contents) = elements(value, self.dialect.keeps_tuples) {
             self.tokens.push(Token::List(contents.len() as u32));
-            contents.all(|element| inner(self, &element))
-        } else if let Some(contents) = Contents::of_dict(value) {
+            contents.iter().all(|element| inner(self, element))
+        } else if let Some(contents) = entries(value) {
             self.tokens.push(Token::Dict(contents.len() as u32 / 2));
-            contents
-                .enumerate()
-                .all(|(position, part)| (position % 2 == 1 || Leaf::is_key(&part)) && inner(self, &part))
+            contents.chunks_exact(2).all(|entry| Leaf::is_key(&entry[0]) && entry.iter().all(|part| inner(self, part)))
         } else if with_models && self.dialect.is_model(value) {
             self.tokens.push(Token::Model(value.get_type().into_any().unbind()));
             model_state(value).is_some_and(|state| state.iter().all(|part| inner(self, part)))
@@ -270,17 +269,17 @@ impl<'a, 'py> Capture<'a, 'py> {
         let fits = |guess: &Node| {
             if cut == Cut::Messages { guess.values == 1 } else { (guess.values as usize).is_multiple_of(stride) }
         };
-        let mut pieces: Vec<Arc<Node>> = Vec::with_capacity(if cut == Cut::Messages { values.len() } else { 0 });
+        let mut sequence = Sequence::new(cut == Cut::Dict, if cut == Cut::Messages { values.len() } else { 0 });
         let start = self.tokens.len();
         let (mut rest, mut slice_values, mut slice_bytes) = (values, 0, 0);
         while !rest.is_empty() {
             if slice_values == 0
-                && let Some(guess) = pieces.last().and_then(|last| last.follower())
+                && let Some(guess) = sequence.pieces.last().and_then(|last| last.follower())
                 && fits(&guess)
-                && starts_with(self.dialect, &guess, &mut rest.iter().map(Bound::as_borrowed))
+                && starts_with(self.dialect, &guess, rest)
             {
                 rest = &rest[guess.values as usize..];
-                pieces.push(guess);
+                sequence.push(guess);
                 continue;
             }
             let mark = self.tokens.len();
@@ -306,13 +305,12 @@ impl<'a, 'py> Capture<'a, 'py> {
                     .then(|| Node::new(self.tokens.split_off(start), cut == Cut::Messages))
                     .transpose()?;
                 for node in slice.map(|slice| self.intern(slice)).into_iter().chain(whole) {
-                    pieces.last().inspect(|last| last.set_follower(&node));
-                    pieces.push(node);
+                    sequence.link(node);
                 }
                 (slice_values, slice_bytes) = (0, 0);
             }
         }
-        self.tokens.push(Token::sequence(cut == Cut::Dict, pieces));
+        self.tokens.push(Token::Sequence(sequence.into()));
         Ok(Size { bytes: 16, has_sequence: true })
     }
 

@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::leaf::{self, Leaf};
-use super::tree::{Index, Node, Token};
+use super::tree::{Index, Node, Sequence, Token};
 use crate::error::Damage;
 use crate::items::format::Atom;
 use crate::items::runs::Runs;
@@ -102,7 +102,9 @@ impl<'a, 'py> Decoder<'a, 'py> {
             self.reading.spend(OBJECT_BYTES)?;
             match Atom::read(&mut reader, &self.state.shelf, &mut self.reading)? {
                 Atom::Item(number) => tokens.extend(self.item(number, depth)?.map(Token::Item)),
-                Atom::Sequence { is_dict, items } => tokens.push(Token::sequence(is_dict, self.pieces(&items, depth)?)),
+                Atom::Sequence { is_dict, items } => {
+                    tokens.push(Token::Sequence(self.sequence(is_dict, &items, depth)?.into()))
+                }
                 _ if self.reading.absent.len() > absent_before => {}
                 Atom::List(length) => tokens.push(Token::List(length)),
                 Atom::Dict(length) => tokens.push(Token::Dict(length)),
@@ -127,16 +129,15 @@ impl<'a, 'py> Decoder<'a, 'py> {
         Ok(Some(node))
     }
 
-    pub fn pieces(&mut self, numbers: &Runs, depth: u32) -> PyResult<Vec<Arc<Node>>> {
+    pub fn sequence(&mut self, is_dict: bool, numbers: &Runs, depth: u32) -> PyResult<Sequence> {
         self.reading.spend(numbers.len() as u64 * OBJECT_BYTES)?;
-        let mut pieces: Vec<Arc<Node>> = Vec::with_capacity(numbers.len().min(1 << 16));
+        let mut sequence = Sequence::new(is_dict, numbers.len().min(1 << 16));
         for number in numbers.iter() {
             if let Some(node) = self.item(number, depth)? {
-                pieces.last().inspect(|last| last.set_follower(&node));
-                pieces.push(node);
+                sequence.link(node);
             }
         }
-        Ok(pieces)
+        Ok(sequence)
     }
 
     #[inline]

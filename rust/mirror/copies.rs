@@ -1,11 +1,11 @@
 //! Copies of plain values that share only their immutable leaves.
 
 use pyo3::exceptions::PyRecursionError;
-use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList};
 
-use super::objects::{Contents, PausedCollector};
+use super::layout;
+use super::objects::{PausedCollector, entries};
 use crate::limits::MAX_DEPTH;
 
 /// `value` with every list and dict in it made anew. The keys of its dicts must be built-in leaves.
@@ -22,10 +22,9 @@ pub fn fresh<'py>(value: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
 #[pyfunction]
 pub fn refreshed<'py>(values: &Bound<'py, PyList>, spares: &Bound<'py, PyList>) -> PyResult<Bound<'py, PyList>> {
     let _paused = PausedCollector::new(values.py());
-    let pairs = contents(values).into_iter().flatten().zip(contents(spares).into_iter().flatten());
-    let stale: Vec<_> =
-        pairs.enumerate().filter(|(_, (value, spare))| !is_unshared_copy(spare, value)).map(|(at, _)| at).collect();
-    for position in stale {
+    let pairs = in_place(values).unwrap_or_default().iter().zip(in_place(spares).unwrap_or_default());
+    let is_good: Vec<_> = pairs.map(|(value, spare)| is_unshared_copy(spare, value)).collect();
+    for position in (0..values.len().min(spares.len())).filter(|&at| is_good.get(at) != Some(&true)) {
         spares.set_item(position, copy(&values.get_item(position)?, 1)?)?;
     }
     for position in spares.len()..values.len() {
@@ -37,20 +36,17 @@ pub fn refreshed<'py>(values: &Bound<'py, PyList>, spares: &Bound<'py, PyList>) 
 
 /// `spare` must be borrowed from its holder, so that a count of one means that there is no other.
 fn is_unshared_copy(spare: &Bound<'_, PyAny>, value: &Bound<'_, PyAny>) -> bool {
-    if spare.is(value) {
-        return true; // a leaf: no container of `value` is ever handed out
-    }
-    // SAFETY: `spare` is live.
-    if spare.get_type_ptr() != value.get_type_ptr() || unsafe { ffi::Py_REFCNT(spare.as_ptr()) } != 1 {
-        return false;
-    }
-    contents(spare).zip(contents(value)).is_some_and(|(ours, theirs)| {
-        ours.len() == theirs.len() && ours.zip(theirs).all(|(part, other)| is_unshared_copy(&part, &other))
-    })
+    spare.get_type_ptr() == value.get_type_ptr()
+        && layout::holders(spare) == 1
+        && in_place(spare).zip(in_place(value)).is_some_and(|(ours, theirs)| {
+            // The same object is a leaf: no container of `value` is ever handed out.
+            ours.len() == theirs.len()
+                && ours.iter().zip(theirs).all(|(part, other)| part.is(other) || is_unshared_copy(part, other))
+        })
 }
 
-fn contents<'a, 'py>(container: &'a Bound<'py, PyAny>) -> Option<Contents<'a, 'py>> {
-    Contents::of_dict(container).or_else(|| Contents::of_list(container, true))
+fn in_place<'a, 'py>(container: &'a Bound<'py, PyAny>) -> Option<&'a [Bound<'py, PyAny>]> {
+    layout::entries(container.as_borrowed()).or_else(|| layout::elements(container))
 }
 
 fn is_container(value: &Bound<'_, PyAny>) -> bool {
@@ -69,12 +65,10 @@ fn copy<'py>(value: &Bound<'py, PyAny>, depth: u32) -> PyResult<Bound<'py, PyAny
         }
         return Ok(copied.into_any());
     }
-    let Some(mut contents) = Contents::of_dict(value) else { return Ok(value.clone()) };
+    let Some(contents) = entries(value) else { return Ok(value.clone()) };
     let copied = value.cast_exact::<PyDict>()?.copy()?;
-    while let (Some(key), Some(part)) = (contents.next(), contents.next()) {
-        if is_container(&part) {
-            copied.set_item(key, copy(&part, depth + 1)?)?;
-        }
+    for entry in contents.chunks_exact(2).filter(|entry| is_container(&entry[1])) {
+        copied.set_item(&entry[0], copy(&entry[1], depth + 1)?)?;
     }
     Ok(copied.into_any())
 }

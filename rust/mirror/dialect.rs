@@ -1,9 +1,11 @@
 //! What the mirror is told about a framework: which classes it may take apart, and whom to ask about the rest.
 
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyDict, PyFrozenSet, PyString, PyType};
+use pyo3::types::{IntoPyDict, PyDict, PyString, PyType};
 use pyo3::{PyTraverseError, PyVisit, ffi};
 
+use super::messages::MessageClass;
+use super::objects::attribute;
 use super::outlines::Outlines;
 use crate::error::Damage;
 
@@ -11,7 +13,8 @@ pub struct Shape {
     /// `None` if the class is not installed, or no longer has these fields.
     pub class: Option<Py<PyType>>,
     pub fields: Vec<Py<PyString>>,
-    pub field_set: Py<PyFrozenSet>,
+    /// The same class, if it is a message's.
+    message: Option<MessageClass>,
     /// Every field, set to `None`.
     pub blank: Py<PyDict>,
 }
@@ -62,7 +65,10 @@ impl Dialect {
         let shapes = |described: Described| -> PyResult<Vec<Shape>> {
             described.into_iter().map(|(class, fields)| Shape::new(py, class, fields)).collect()
         };
-        let (messages, wrappers) = (shapes(messages)?, shapes(wrappers)?);
+        let (mut messages, wrappers) = (shapes(messages)?, shapes(wrappers)?);
+        for shape in &mut messages {
+            shape.message = shape.class.as_ref().and_then(|class| MessageClass::new(class.bind(py), &shape.fields));
+        }
         let unchanged = Outlines::default();
         Ok(Dialect {
             messages,
@@ -86,6 +92,11 @@ impl Dialect {
 }
 
 impl Dialect {
+    #[inline(always)]
+    pub fn message_class(&self, shape: u8) -> Option<&MessageClass> {
+        self.messages.get(usize::from(shape))?.message.as_ref()
+    }
+
     pub fn is_model(&self, object: &Bound<'_, PyAny>) -> bool {
         // SAFETY: both are live types. Unlike `isinstance`, this runs no metaclass's code.
         self.model
@@ -97,11 +108,15 @@ impl Dialect {
 impl Shape {
     fn new(py: Python<'_>, class: Option<Py<PyType>>, fields: Vec<Py<PyString>>) -> PyResult<Shape> {
         let blank = fields.iter().map(|name| (name, py.None())).into_py_dict(py)?.unbind();
-        Ok(Shape { class, field_set: PyFrozenSet::new(py, &fields)?.unbind(), blank, fields })
+        Ok(Shape { class, message: None, blank, fields })
     }
 
     pub fn is_class_of(&self, object: &Bound<'_, PyAny>) -> bool {
         self.class.as_ref().is_some_and(|class| class.as_ptr() == object.get_type_ptr().cast())
+    }
+
+    pub fn attributes<'py>(&self, object: &Bound<'py, PyAny>) -> Option<Vec<Bound<'py, PyAny>>> {
+        self.fields.iter().map(|name| attribute(object, name.bind(object.py()))).collect()
     }
 
     pub fn of<'a>(shapes: &'a [Shape], object: &Bound<'_, PyAny>) -> Option<(u8, &'a Shape)> {

@@ -71,11 +71,14 @@ impl Leaf {
     }
 
     /// About how many bytes it encodes to.
+    #[inline]
     pub fn size(&self) -> usize {
-        match self.size {
-            u16::MAX => Python::attach(|py| fingerprint(&self.atom(py)).1),
-            size => usize::from(size) * SIZE_UNIT + SIZE_UNIT / 2,
-        }
+        if self.size == u16::MAX { self.large_size() } else { usize::from(self.size) * SIZE_UNIT + SIZE_UNIT / 2 }
+    }
+
+    #[cold]
+    fn large_size(&self) -> usize {
+        Python::attach(|py| fingerprint(&self.atom(py)).1)
     }
 
     pub fn weight(&self) -> usize {
@@ -83,11 +86,12 @@ impl Leaf {
     }
 
     /// Whether `other` would be stored the same. `==` will not do: `1 == 1.0 == True`, and `0.0 == -0.0`.
-    #[inline]
-    pub fn is(&self, other: Borrowed<'_, '_, PyAny>) -> bool {
-        self.object.as_ptr() == other.as_ptr() || self.has_content_of(&other)
+    #[inline(always)]
+    pub fn is(&self, other: &Bound<'_, PyAny>) -> bool {
+        self.object.is(other) || self.has_content_of(other)
     }
 
+    #[cold]
     fn has_content_of(&self, other: &Bound<'_, PyAny>) -> bool {
         let ours = self.object.bind(other.py());
         if ours.get_type_ptr() != other.get_type_ptr() {

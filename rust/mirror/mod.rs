@@ -8,7 +8,10 @@ mod coding;
 mod compare;
 mod copies;
 mod dialect;
+mod identity;
+pub mod layout;
 mod leaf;
+mod messages;
 mod numbers;
 mod objects;
 mod outlines;
@@ -171,7 +174,7 @@ impl Mirror {
     }
 
     fn decode_items(this: &Bound<'_, Self>, numbers: &Numbers) -> PyResult<Snapshot> {
-        Self::decoding(this, |decoder| decoder.pieces(&numbers.0, 0))
+        Self::decoding(this, |decoder| Ok(decoder.sequence(false, &numbers.0, 0)?.pieces))
     }
 
     /// The items of an encoded `Each`, looking inside a wrapper; `None` for any other value.

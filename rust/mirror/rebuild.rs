@@ -4,8 +4,7 @@ use std::slice::Iter;
 use std::sync::Arc;
 
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyList, PyString, PyType};
-use pyo3::{ffi, intern};
+use pyo3::types::{PyDict, PyList};
 
 use super::dialect::{Dialect, Shape};
 use super::objects::PausedCollector;
@@ -29,16 +28,15 @@ impl<'a, 'py> Rebuild<'a, 'py> {
 
     pub fn node(&mut self, node: &Arc<Node>) -> Built<'py> {
         let node = node.stored();
-        let described = match node.tokens[0] {
-            Token::Message { shape, .. } => self.dialect.messages.get(usize::from(shape)),
-            _ => None,
+        let may_be_spare = match node.tokens[0] {
+            Token::Message { shape, .. } => self.dialect.message_class(shape).is_some(),
+            Token::Dict(_) => node.is_message,
+            _ => false,
         };
-        let shape = described.filter(|shape| shape.class.is_some());
-        let is_plain_message = node.is_message && matches!(node.tokens[0], Token::Dict(_));
-        if shape.is_none() && !is_plain_message {
+        if !may_be_spare {
             return self.value(&mut node.tokens.iter());
         }
-        if let Some(spare) = self.spares.reusable(self.py, node, shape) {
+        if let Some(spare) = self.spares.reusable(self.py, self.dialect, node) {
             return Ok(spare);
         }
         let message = self.value(&mut node.tokens.iter())?;
@@ -74,8 +72,8 @@ impl<'a, 'py> Rebuild<'a, 'py> {
             &Token::Message { shape, fields } => {
                 let described = Shape::stored(&self.dialect.messages, shape, fields)?;
                 let fields = self.fields(described, tokens)?;
-                match &described.class {
-                    Some(class) => message(class.bind(py), described, &fields),
+                match self.dialect.message_class(shape) {
+                    Some(class) => class.make(&fields),
                     None => self.made_by(self.dialect.make_message.as_ref(), shape, fields),
                 }
             }
@@ -132,28 +130,4 @@ impl<'a, 'py> Rebuild<'a, 'py> {
 #[inline]
 fn put(dict: &Bound<'_, PyDict>, key: &Bound<'_, PyAny>, value: &Bound<'_, PyAny>) -> PyResult<()> {
     Ok(dict.set_item(key, value).map_err(|_| Damage("a dict has a key that cannot be one"))?)
-}
-
-/// The message that pydantic would make of these fields, which are known to pass its validators unchanged.
-fn message<'py>(class: &Bound<'py, PyType>, shape: &Shape, fields: &Bound<'py, PyDict>) -> Built<'py> {
-    let py = class.py();
-    // SAFETY: every argument is live, and each call returns a new reference or sets an error.
-    let (message, field_set) = unsafe {
-        let message = Bound::from_owned_ptr_or_err(py, ffi::PyType_GenericAlloc(class.as_type_ptr(), 0))?;
-        (message, Bound::from_owned_ptr_or_err(py, ffi::PySet_New(shape.field_set.as_ptr()))?)
-    };
-    // SAFETY: the set is new and tracked. It only ever holds names, so the collector need not visit it.
-    unsafe { ffi::PyObject_GC_UnTrack(field_set.as_ptr().cast()) };
-    let set = |name: &Bound<'py, PyString>, value: &Bound<'py, PyAny>| {
-        // SAFETY: all three are live. This is `object.__setattr__`, which pydantic itself uses here.
-        match unsafe { ffi::PyObject_GenericSetAttr(message.as_ptr(), name.as_ptr(), value.as_ptr()) } {
-            0 => Ok(()),
-            _ => Err(PyErr::fetch(py)),
-        }
-    };
-    set(intern!(py, "__dict__"), fields)?;
-    set(intern!(py, "__pydantic_fields_set__"), &field_set)?;
-    set(intern!(py, "__pydantic_extra__"), &PyDict::new(py))?;
-    set(intern!(py, "__pydantic_private__"), py.None().bind(py))?;
-    Ok(message)
 }

@@ -33,18 +33,41 @@ pub enum Token {
     Sequence(Box<Sequence>),
 }
 
+/// What a holder needs to know of the pieces is summed up as they come, so that each is looked at once.
+#[derive(Default)]
 pub struct Sequence {
     pub is_dict: bool,
     pub length: usize,
     pub pieces: Vec<Arc<Node>>,
+    has_odd_piece: bool,
+    digest: u64,
+    depth: u32,
+    unfolded: u64,
+}
+
+impl Sequence {
+    pub fn new(is_dict: bool, capacity: usize) -> Self {
+        Sequence { is_dict, pieces: Vec::with_capacity(capacity), ..Sequence::default() }
+    }
+
+    /// For a piece that was not guessed from the one before it, but will be the next time.
+    pub fn link(&mut self, piece: Arc<Node>) {
+        self.pieces.last().inspect(|last| last.set_follower(&piece));
+        self.push(piece);
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, piece: Arc<Node>) {
+        self.length += piece.values as usize;
+        self.has_odd_piece |= piece.values % 2 == 1;
+        self.digest = mix(self.digest, piece.digest);
+        self.depth = self.depth.max(piece.depth);
+        self.unfolded = self.unfolded.saturating_add(piece.unfolded);
+        self.pieces.push(piece);
+    }
 }
 
 impl Token {
-    pub fn sequence(is_dict: bool, pieces: Vec<Arc<Node>>) -> Token {
-        let length = pieces.iter().map(|piece| piece.values as usize).sum();
-        Token::Sequence(Box::new(Sequence { is_dict, length, pieces }))
-    }
-
     fn children(&self) -> u32 {
         match self {
             Token::List(length) => *length,
@@ -55,17 +78,19 @@ impl Token {
         }
     }
 
-    fn items(&self) -> &[Arc<Node>] {
+    #[inline(always)]
+    fn digest(&self) -> u64 {
         match self {
-            Token::Item(node) => std::slice::from_ref(node),
-            Token::Sequence(sequence) => &sequence.pieces,
-            _ => &[],
+            Token::Leaf(leaf) => leaf.digest.into(),
+            Token::Item(node) => node.digest,
+            Token::Sequence(sequence) => sequence.digest,
+            _ => self.children().into(),
         }
     }
 
     fn is(&self, py: Python<'_>, other: &Token) -> bool {
         match (self, other) {
-            (Token::Leaf(ours), Token::Leaf(theirs)) => ours.is(theirs.object.bind_borrowed(py)),
+            (Token::Leaf(ours), Token::Leaf(theirs)) => ours.is(theirs.object.bind(py)),
             (Token::List(ours), Token::List(theirs)) | (Token::Dict(ours), Token::Dict(theirs)) => ours == theirs,
             (Token::Message { shape, fields }, Token::Message { shape: other, fields: others })
             | (Token::Wrapper { shape, fields }, Token::Wrapper { shape: other, fields: others }) => {
@@ -84,11 +109,12 @@ impl Token {
 
 /// The same in every process, since it decides where long lists are cut.
 pub fn digest(tokens: &[Token]) -> u64 {
-    let mix = |digest: u64, part: u64| (digest.rotate_left(23) ^ part).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    tokens.iter().fold(1, |digest, token| match token {
-        Token::Leaf(leaf) => mix(digest, u64::from(leaf.digest)),
-        _ => token.items().iter().fold(mix(digest, token.children().into()), |digest, node| mix(digest, node.digest)),
-    })
+    tokens.iter().fold(1, |digest, token| mix(digest, token.digest()))
+}
+
+#[inline(always)]
+fn mix(digest: u64, part: u64) -> u64 {
+    (digest.rotate_left(23) ^ part).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
 /// One or more values: an item, or the root of a stored value.
@@ -119,20 +145,22 @@ impl Node {
                 0 => values += 1,
                 _ => unfinished[level] -= 1,
             }
-            for node in token.items() {
-                depth = depth.max(level as u32 + 1 + node.depth);
-                unfolded = unfolded.saturating_add(node.unfolded);
-            }
             match token {
                 Token::Leaf(leaf) => unfolded = unfolded.saturating_add(leaf.size() as u64),
+                Token::Item(node) if node.values != 1 => return Err(Damage("an item is not one value")),
+                Token::Item(node) => {
+                    depth = depth.max(level as u32 + 1 + node.depth);
+                    unfolded = unfolded.saturating_add(node.unfolded);
+                }
                 Token::Sequence(sequence) if sequence.pieces.len() as u64 > MAX_LIST_ITEMS => {
                     return Err(Damage("a list is too long"));
                 }
-                Token::Item(node) if node.values != 1 => return Err(Damage("an item is not one value")),
-                Token::Sequence(sequence)
-                    if sequence.is_dict && sequence.pieces.iter().any(|node| node.values % 2 == 1) =>
-                {
+                Token::Sequence(sequence) if sequence.is_dict && sequence.has_odd_piece => {
                     return Err(Damage("a key has no value"));
+                }
+                Token::Sequence(sequence) if !sequence.pieces.is_empty() => {
+                    depth = depth.max(level as u32 + 1 + sequence.depth);
+                    unfolded = unfolded.saturating_add(sequence.unfolded);
                 }
                 _ if token.children() > 0 => {
                     level += 1;
@@ -201,7 +229,8 @@ impl Node {
     fn weight(&self) -> usize {
         let held = |token: &Token| match token {
             Token::Leaf(leaf) => leaf.weight(),
-            _ => size_of_val(token.items()),
+            Token::Sequence(sequence) => size_of_val(&*sequence.pieces),
+            _ => 0,
         };
         2 * size_of::<Node>() + size_of_val(&*self.tokens) + self.tokens.iter().map(held).sum::<usize>()
     }

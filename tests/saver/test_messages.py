@@ -206,3 +206,43 @@ def test_a_dict_message_is_fresh_whether_i_keep_a_part_of_it_or_change_it(open_f
         assert stored(saver, config)["messages"][0]["content"] is not held
         stored(saver, config)["messages"][0]["content"][0]["text"] = "b"
         assert stored(saver, config) == {"messages": [message]}
+
+
+class Bag:
+    pass
+
+
+def with_a_deleted_key():
+    table = {"gone": 0, "state": "open", "by": "me"}
+    del table["gone"]
+    return table
+
+
+def of_an_instance():
+    bag = Bag()
+    bag.state, bag.by = "open", "me"
+    return vars(bag)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: {"state": "open", "by": "me"},
+        lambda: {1: 2, "state": "open", "by": "me"},
+        lambda: {**dict.fromkeys(map(str, range(300))), "state": "open", "by": "me"},
+        with_a_deleted_key,
+        of_an_instance,
+    ],
+    ids=["plain", "mixed_keys", "wide", "deleted_key", "instance"],
+)
+def test_edits_show_however_the_interpreter_lays_a_dict_out(open_file, make):
+    table, message = make(), human("b")
+    message.additional_kwargs["review"] = table
+    edits = [dict, dict, lambda t: t.update(state="done"), lambda t: t.update(state=t.pop("state")), dict.popitem]
+    with open_file() as saver:
+        writer = Writer(saver)
+        for edit in [*edits, lambda t: t.update(late=[]), lambda t: t["late"].append(1), dict.clear]:
+            edit(table)
+            found = saver.get_tuple(writer.put({"messages": [human("a"), message]}))
+            read = found.checkpoint["channel_values"]["messages"][1].additional_kwargs["review"]
+            assert list(read.items()) == list(table.items())
