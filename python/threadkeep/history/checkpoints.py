@@ -88,7 +88,7 @@ def add_checkpoint(draft: Draft, checkpoint: Checkpoint, time_ms: int, *, transc
     if parent is not None:
         lists = Lists(parent.transcript, parent.context)
     else:
-        lists = head if checkpoint.parent or latest is None else Lists()
+        lists = head if checkpoint.parent else Lists(b"" if latest else head.transcript)
     if transcribe:
         lists = _transcribe(thread, lists, checkpoint, Origin(checkpoint.id, time_ms, checkpoint.run))
     draft.add(Checkpoint(*checkpoint[:-3], *lists))

@@ -1,5 +1,6 @@
 """What the format knows about messages, without importing any framework."""
 
+import re
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -8,6 +9,9 @@ from threadkeep.history.entries import key_of
 
 MESSAGES = "messages"
 """The channel that a transcript follows."""
+
+MADE_UP_PREFIX = "tk-"
+_MADE_UP = re.compile(MADE_UP_PREFIX + "([0-9a-f]{16})")
 
 
 class Shape(NamedTuple):
@@ -71,6 +75,12 @@ def fields_of(message: Any) -> dict[str, Any]:
     return fields if "content" in fields else {}
 
 
+def key_of_id(id: object) -> int:
+    """The key in a message's card. An id that was made up for a message without one stands for the key that it had."""
+    made_up = type(id) is str and id.startswith(MADE_UP_PREFIX) and _MADE_UP.fullmatch(id)
+    return int.from_bytes(bytes.fromhex(made_up[1]), signed=True) if made_up else key_of(id)
+
+
 def identify(message: Any) -> tuple[int, int]:
     """The key of a message's id, or 0 if it has none, and its `Kind`."""
     if type(message) is _core.Opaque:
@@ -83,4 +93,4 @@ def identify(message: Any) -> tuple[int, int]:
     elif kind == Kind.USER and type(content := fields.get("content")) is list and content:
         is_result = isinstance(content[0], dict) and content[0].get("type") == "tool_result"
         kind = Kind.TOOL if is_result else kind  # Anthropic's results come as the user's message
-    return key_of(id) if isinstance(id, str | int) and id != "" else 0, kind
+    return key_of_id(id) if isinstance(id, str | int) and id != "" else 0, kind

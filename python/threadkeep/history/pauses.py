@@ -1,5 +1,6 @@
 """Keeps a thread's row told of whether its graph waits for a person, so that a listing need not load it."""
 
+
 from threadkeep.history.draft import Draft
 from threadkeep.history.entries import ROOT, Checkpoint, Writes
 from threadkeep.history.thread import Thread
@@ -11,7 +12,7 @@ APPROVAL = "approval"
 
 
 def _is_interrupt(writes: Writes) -> bool:
-    return writes.replaces and any(row[1] == INTERRUPT for row in writes.rows)
+    return writes.replaces and (writes.task == INTERRUPT or any(row[1] == INTERRUPT for row in writes.rows))
 
 
 def _is_paused_at(thread: Thread, checkpoint: Checkpoint) -> bool:
@@ -29,6 +30,13 @@ def note_writes(draft: Draft, writes: Writes) -> None:
         latest = draft.thread.latest(ROOT)
         if latest is None or writes.id >= latest.id:
             draft.calls.append(pause_thread(draft.thread.name, writes.id))
+
+
+def note_breakpoint(draft: Draft, latest: Checkpoint) -> None:
+    """Writes without rows are never seen by a graph."""
+    if not _is_paused_at(draft.thread, latest):
+        draft.add(Writes(ROOT, latest.id, INTERRUPT, "", 0, True, []))
+        restate(draft)
 
 
 def note_checkpoint(draft: Draft, latest: Checkpoint, successor: str) -> None:

@@ -5,7 +5,6 @@ messages that the conversation holds now. Each root checkpoint stores both lists
 on ancestors that may be pruned; a thread without checkpoints keeps them in a record.
 """
 
-import re
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from threadkeep._core import Numbers
 from threadkeep.history.codec import INERT
 from threadkeep.history.draft import Draft
 from threadkeep.history.entries import ROOT, key_of
-from threadkeep.history.messages import REMOVE_ALL, Kind, fields_of, identify
+from threadkeep.history.messages import MADE_UP_PREFIX, REMOVE_ALL, Kind, fields_of, identify
 from threadkeep.history.thread import NO_NUMBERS, Thread
 from threadkeep.history.titles import automatic_title
 from threadkeep.store.sessions import set_automatic_title
@@ -24,8 +23,6 @@ from threadkeep.store.threads import count_messages
 HEAD_RECORD = "transcript"
 CARD_BYTES = 350
 TITLE_WITHIN_MESSAGES = 64
-MADE_UP_PREFIX = "tk-"
-_MADE_UP = re.compile(MADE_UP_PREFIX + "([0-9a-f]{16})")
 
 
 class Card(NamedTuple):
@@ -66,12 +63,6 @@ def read_cards(thread: Thread, numbers: Numbers) -> list[Card]:
 def message_id(key: int, id: object) -> str:
     """A message's own id, or the one made up from its card's key if it came without."""
     return f"{MADE_UP_PREFIX}{key & (1 << 64) - 1:016x}" if key < 0 or id is None else str(id)
-
-
-def key_of_id(id: object) -> int:
-    """The key in the card of the message that `message_id` calls this."""
-    made_up = _MADE_UP.fullmatch(str(id))
-    return int.from_bytes(bytes.fromhex(made_up[1]), signed=True) if made_up else key_of(id)
 
 
 class Opening(NamedTuple):

@@ -15,8 +15,8 @@ from threadkeep.history import Draft, Thread
 from threadkeep.history.checkpoints import add_checkpoint
 from threadkeep.history.codec import INERT, Codec
 from threadkeep.history.entries import ROOT, Checkpoint
-from threadkeep.history.messages import MESSAGES
-from threadkeep.history.transcript import Transcript, head_lists, key_of_id
+from threadkeep.history.messages import MESSAGES, key_of_id
+from threadkeep.history.transcript import Transcript, head_lists
 from threadkeep.langgraph import metadata as stored_metadata
 from threadkeep.langgraph import strands, successors
 from threadkeep.langgraph.trust import Codecs
@@ -26,6 +26,10 @@ from threadkeep.store import inbox
 
 if TYPE_CHECKING:
     from threadkeep.sessions.appending import Append
+    from threadkeep.sessions.session import Session
+
+APPENDED = "threadkeep_appended"
+"""In the metadata of such a checkpoint: how many messages it added."""
 
 COUNTERS = "counters_since_delta_snapshot"
 SENDS = "__pregel_tasks"
@@ -40,6 +44,10 @@ def as_message(plain: dict[str, Any]) -> BaseMessage:
         return convert_to_messages([{"content": "", **plain}])[0]
     except (ValueError, KeyError, TypeError, NotImplementedError) as error:
         raise InvalidInput(f"a graph cannot take this as a message: {error}") from error
+
+
+def codecs_of(session: Session) -> Codecs:
+    return Codecs(session._engine.serde or JsonPlusSerializer(), trust=False)
 
 
 def append_to_graph(append: Append) -> list[str]:
@@ -60,12 +68,11 @@ class GraphAppend:
 
     def __init__(self, append: Append) -> None:
         self._append, self._inbox = append, Inbox.of(append.session)
-        self._codecs = Codecs(append.session._engine.serde or JsonPlusSerializer(), trust=False)
+        self._codecs = codecs_of(append.session)
         self.ids = [str(message.get("id") or new_id()) for message in append.messages]
         self._plain = {id: {**message, "id": id} for id, message in zip(self.ids, append.messages, strict=True)}
         append.charge_as([*self._plain.values()])
-        self._messages = {id: as_message(message) for id, message in self._plain.items()}
-        if any(message.type == "remove" for message in self._messages.values()):
+        if "remove" in [as_message(message).type for message in self._plain.values()]:
             raise InvalidInput("only the graph can remove its messages: use its `update_state`")
 
     def post(self, draft: Draft) -> bool:
@@ -80,39 +87,39 @@ class GraphAppend:
 
     def store(self, draft: Draft) -> bool:
         """False, and nothing is changed, if the graph has work pending."""
-        thread, parent = draft.thread, draft.thread.latest(ROOT)
-        if parent is None:
+        thread = draft.thread
+        if thread.latest(ROOT) is None:
             raise Conflict(f"the session {thread.name!r} was replaced meanwhile")
         if not _has_messages_channel(thread):
             raise Conflict(f"the graph that owns the session {thread.name!r} has stored no `messages` to add to")
         if ids := self._unknown(thread):
-            codec = self._codecs.reading(thread.is_trusted)
-            header = codec.loads(*parent.header)
-            if _has_pending_work(thread, parent, header, codec):
+            if not is_at_rest(thread, self._codecs):
                 return False
             self._append.charges.store(draft)
-            child = self._extended(draft, parent, _child_of(thread, parent, header, codec), ids)
-            add_checkpoint(draft, child, self._append.origin.time_ms)
+            add_child(draft, self._codecs, {id: self._plain[id] for id in ids}, self._append.origin.time_ms)
         draft.calls += self._append.calls
         return True
 
     def _unknown(self, thread: Thread) -> list[str]:
         known = Transcript.at(thread, head_lists(thread)).positions
-        return [id for id in self._messages if key_of_id(id) not in known]
+        return [id for id in self._plain if key_of_id(id) not in known]
 
-    def _extended(self, draft: Draft, parent: Checkpoint, child: Checkpoint, ids: list[str]) -> Checkpoint:
-        """The child with the messages added, in the way of its kind of channel."""
-        thread = draft.thread
 
-        def captured(messages: dict[str, Any]) -> Snapshot:
-            return self._codecs.usual.capture(thread, [Each([messages[id] for id in ids])])
-
-        if parent.strands and MESSAGES in parent.strands:
-            pointer = _extend_strand(draft, child, ids, captured(self._messages))
-            return child._replace(strands={**parent.strands, MESSAGES: pointer})
-        as_dicts = MESSAGES not in parent.deltas and _holds_dicts(thread, successors.listed_messages(thread, parent))
-        (value,) = captured(self._plain if as_dicts else self._messages).encode()
-        return successors.with_messages(draft, parent, child, thread.numbers(value))
+def add_child(draft: Draft, codecs: Codecs, plain: dict[str, dict[str, Any]], time_ms: int) -> None:
+    """Adds these messages, by id, to a graph at rest, in the way of its kind of channel."""
+    thread, parent = draft.thread, draft.thread.latest(ROOT)
+    assert parent is not None
+    child = _child_of(thread, parent, codecs.reading(thread.is_trusted), len(plain))
+    is_strand = MESSAGES in (parent.strands or ())
+    is_list = not (is_strand or MESSAGES in parent.deltas)
+    as_dicts = is_list and _holds_dicts(thread, successors.listed_messages(thread, parent))
+    messages = codecs.usual.capture(thread, [Each([one if as_dicts else as_message(one) for one in plain.values()])])
+    if is_strand:
+        pointer = _extend_strand(draft, child, [*plain], messages)
+        child = child._replace(strands={**(parent.strands or {}), MESSAGES: pointer})
+    else:
+        child = successors.with_messages(draft, parent, child, thread.numbers(*messages.encode()))
+    add_checkpoint(draft, child, time_ms)
 
 
 def _has_messages_channel(thread: Thread) -> bool:
@@ -125,27 +132,33 @@ def _has_messages_channel(thread: Thread) -> bool:
     )
 
 
-def _has_pending_work(thread: Thread, latest: Checkpoint, header: dict[str, Any], codec: Codec) -> bool:
+def is_at_rest(thread: Thread, codecs: Codecs) -> bool:
+    latest = thread.latest(ROOT)
+    return latest is not None and not _has_pending_work(thread, latest, codecs.reading(thread.is_trusted))
+
+
+def _has_pending_work(thread: Thread, latest: Checkpoint, codec: Codec) -> bool:
     if thread.writes(ROOT, latest.id) or any(name.startswith(TRIGGERS) for name in latest.channels):
         return True
-    if any(name.startswith("join:") and name in latest.channels for name in header.get("updated_channels") or ()):
+    updated = codec.loads(*latest.header).get("updated_channels") or ()
+    if any(name.startswith("join:") and name in latest.channels for name in updated):
         joins = [value for name, value in latest.channels.items() if name.startswith("join:")]
         if any(codec.rebuild(thread, thread.decode(joins))):
             return True
     return SENDS in latest.channels and bool(codec.rebuild(thread, thread.decode([latest.channels[SENDS]]))[0])
 
 
-def _child_of(thread: Thread, parent: Checkpoint, header: dict[str, Any], codec: Codec) -> Checkpoint:
+def _child_of(thread: Thread, parent: Checkpoint, codec: Codec, appended: int) -> Checkpoint:
     """What `update_state` would store, were no node to follow."""
     earlier = json.loads(parent.metadata)
-    metadata = {"source": "update", "step": earlier.get("step", -1) + 1, "parents": {}}
+    metadata = {"source": "update", "step": earlier.get("step", -1) + 1, "parents": {}, APPENDED: appended}
     counters = dict(earlier.get(COUNTERS) or {})
     if MESSAGES in parent.deltas:
         counters[MESSAGES] = [count + 1 for count in counters.get(MESSAGES, (0, 0))]
     if counters:
         metadata[COUNTERS] = counters
     stamp = successors.new_stamp(thread)
-    header = successors.with_new_messages_version(header) | stamp
+    header = successors.with_new_messages_version(codec.loads(*parent.header)) | stamp
     encoded = stored_metadata.encode(metadata)
     return parent._replace(id=stamp["id"], parent=parent.id, header=codec.dumps(header), metadata=encoded, run=0)
 

@@ -14,7 +14,7 @@ from threadkeep.history.transcript import announce, head_lists, read_cards
 from threadkeep.langgraph import successors
 from threadkeep.langgraph.successors import Header
 from threadkeep.sessions import head
-from threadkeep.sessions.restarts import restart_at
+from threadkeep.sessions.restarts import SEED_PREFIX, restart_at
 
 FIRST_METADATA = b'{"source": "update", "step": -1, "parents": {}}'
 NO_STATE: Header = {"channel_versions": {}, "versions_seen": {}, "updated_channels": None}
@@ -40,8 +40,13 @@ def rewind_graph(draft: Draft, position: int, codec: Codec) -> None:
 
 
 def _beginning(thread: Thread, first: Checkpoint, position: int) -> Checkpoint:
-    """No state but an empty `messages` channel of the kind that `first` has."""
+    """No state but a `messages` channel of the kind that `first` has, with what was said before the graph came."""
     write = thread.mirror.write_numbers
+    if first.id.startswith(SEED_PREFIX):
+        transcript = thread.numbers(first.transcript)
+        context = thread.numbers(first.context) - transcript.part(position)
+        channels = {MESSAGES: write(Numbers([card.message for card in read_cards(thread, context)]))}
+        return first._replace(channels=channels, transcript=write(transcript.part(0, position)), context=write(context))
     own = thread.numbers(head.current(thread).lists.transcript).part(0, position)  # from before the graph came
     empty = Checkpoint(ROOT, "", None, first.header, FIRST_METADATA, {}, transcript=write(own))
     if pointer := (first.strands or {}).get(MESSAGES):

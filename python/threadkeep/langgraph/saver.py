@@ -27,8 +27,9 @@ from threadkeep import database
 from threadkeep.errors import InvalidInput
 from threadkeep.history import DEFAULT_CACHE_BYTES, Draft, Thread, pruning
 from threadkeep.history.codec import Codec
+from threadkeep.history.entries import ROOT
 from threadkeep.langgraph import metadata as stored_metadata
-from threadkeep.langgraph import reading, strands
+from threadkeep.langgraph import reading, seeds, strands
 from threadkeep.langgraph.steps import checkpoint_change, writes_change
 from threadkeep.langgraph.trust import Allowlist, Codecs
 from threadkeep.langgraph.versions import next_version
@@ -181,7 +182,8 @@ class ThreadkeepSaver(BaseCheckpointSaver[str]):
 
         loaded, codec = self._read(thread, look)
         if loaded is None:
-            return None
+            has_seed = ns == ROOT and thread.version
+            return self._read(thread, partial(seeds.read, id=id, codecs=self._codecs))[0] if has_seed else None
         found = loaded.rebuild(codec)
         return found._replace(config=config) if id else found
 

@@ -10,7 +10,9 @@ from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMet
 
 from threadkeep.history import Draft, Thread, pruning
 from threadkeep.history.codec import Codec
-from threadkeep.langgraph import carry
+from threadkeep.history.entries import ROOT
+from threadkeep.history.thread import NO_NUMBERS
+from threadkeep.langgraph import carry, overtaking
 from threadkeep.langgraph import metadata as stored_metadata
 from threadkeep.langgraph.runs import Change, within_run
 from threadkeep.langgraph.writing import CapturedCheckpoint, CapturedWrites, run_key
@@ -39,8 +41,14 @@ def checkpoint_change(
 
     def change(draft: Draft) -> None:
         _claim(draft, saver, codec, config)
+        overtaken = NO_NUMBERS
+        if ns == ROOT and not ((latest := thread.latest(ROOT)) and latest.id == parent):
+            chosen = (config.get("metadata") or {}).get("checkpoint_id")  # LangGraph puts its caller's choice there
+            overtaken = overtaking.make_way(draft, parent, chosen, saver._codecs, time_ms)
         captured.check_ancestors(thread)
         captured.store(draft, time_ms, transcribe=saver.transcript)
+        if ns == ROOT:
+            overtaking.settle(draft, captured.entry.id, overtaken, saver._codecs, time_ms)
         if saver.keep:
             pruning.prune_when_due(draft, saver.keep)
 

@@ -12,9 +12,9 @@ from threadkeep.history import Draft
 from threadkeep.history.codec import INERT, Codec
 from threadkeep.history.entries import Checkpoint, Entry, Record
 from threadkeep.history.manifest import CARD_LANE
-from threadkeep.history.messages import identify
+from threadkeep.history.messages import identify, key_of_id
 from threadkeep.history.readable import opened, read_message
-from threadkeep.history.transcript import head_lists, key_of_id, opening, read_cards, retitle
+from threadkeep.history.transcript import head_lists, opening, read_cards, retitle
 from threadkeep.sessions import annotations as message_meta
 from threadkeep.sessions import head
 from threadkeep.sessions.redaction import TELLING_LENGTH, Redactor, texts_of

@@ -63,7 +63,8 @@ def update(session: Session, title: str | None, meta: Mapping[str, Any] | None) 
 
 
 def annotate(session: Session, message_id: str, meta: Mapping[str, Any]) -> None:
-    from threadkeep.history.transcript import Transcript, head_lists, key_of_id
+    from threadkeep.history.messages import key_of_id
+    from threadkeep.history.transcript import Transcript, head_lists
     from threadkeep.sessions import annotations as message_meta
 
     key, packed = key_of_id(message_id), details.pack(session._engine.codec, details.checked(meta))

@@ -14,6 +14,8 @@ from threadkeep.history.transcript import head_lists, read_cards
 from threadkeep.sessions import head
 
 INPUT = "__start__"
+SEED_PREFIX = "00000000-0000-6000-8000-"
+"""Of the id of a checkpoint that holds what was said before the graph came. It sorts before all others."""
 
 
 class Restart(NamedTuple):
@@ -33,7 +35,7 @@ class Restarts:
         oldest = self._line[0]
         is_opening = INPUT in oldest.channels and self._lengths[0] <= len(thread.numbers(head.current(thread).lists[0]))
         # A graph that stores only the end of each run has no first checkpoint either, but has freed nothing.
-        self._is_whole = is_opening or not thread.manifest.swept_bytes
+        self._is_whole = is_opening or oldest.id.startswith(SEED_PREFIX) or not thread.manifest.swept_bytes
 
     def length_at(self, checkpoint: str) -> int | None:
         """Of the transcript at this checkpoint, or at the next that was stored. `None` if that has been pruned."""

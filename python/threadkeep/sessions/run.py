@@ -36,6 +36,7 @@ class Run:
         self._emitter = session._engine.streams.of_thread(session._tenant, session.id, lambda: guards).emitter()
         self._lease.emitter = self._emitter
         self._is_used = self._is_open = self._has_emitted = False
+        self._breakpoints: set[str] = set()
         self.id = _run_id(self._lease.token)
 
     def __repr__(self) -> str:
@@ -44,8 +45,11 @@ class Run:
     @property
     def config(self) -> RunnableConfig:
         """For a LangGraph graph: it names the session, and ties the saver's writes to this run."""
+        from threadkeep.langgraph.breakpoints import Breakpoints
+
         thread = self._session.id
-        return {"configurable": {"thread_id": thread, LEASE_KEY: (thread, self._lease.token)}}
+        configurable = {"thread_id": thread, LEASE_KEY: (thread, self._lease.token)}
+        return {"configurable": configurable, "callbacks": [Breakpoints(self._breakpoints)]}
 
     @cached_property
     def input_queue(self) -> MailQueue:
@@ -102,6 +106,10 @@ class Run:
         session, lease, self._is_open = self._session, self._lease, False
         is_paused = is_ignored = False
         try:
+            if self._breakpoints:
+                from threadkeep.langgraph.breakpoints import pause
+
+                session._write(partial(pause, session, self._breakpoints))
             is_paused, is_ignored = session._engine.store.run(
                 session._tenant, leases.read_outcome, session.id, lease.oldest_mail
             )

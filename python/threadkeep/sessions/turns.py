@@ -6,8 +6,8 @@ from typing import NamedTuple
 from threadkeep._core import Numbers
 from threadkeep.errors import InvalidInput, NotFound
 from threadkeep.history import Thread
-from threadkeep.history.messages import Kind
-from threadkeep.history.transcript import head_lists, key_of_id, read_cards
+from threadkeep.history.messages import Kind, key_of_id
+from threadkeep.history.transcript import head_lists, read_cards
 from threadkeep.sessions.reading import Excerpt, Message, excerpt
 
 

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
 from threadkeep.errors import InvalidInput
 from threadkeep.history import Draft, ledger
-from threadkeep.history.messages import Kind, identify
+from threadkeep.history.messages import Kind, identify, key_of_id
 from threadkeep.history.reports import is_reported, message_charge, model_of, reported_charge
-from threadkeep.history.transcript import key_of_id
 from threadkeep.sessions.rows import no_such_session
 from threadkeep.store import Call
 from threadkeep.store.sql import now_us
