@@ -1,8 +1,14 @@
+import json
 import os
+import random
+import time
+from itertools import islice
 
 import pytest
 from langchain.agents import create_agent
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 import threadkeep
 from tests.sessions.support import (
@@ -120,16 +126,82 @@ def test_a_sealed_thread_forgets_through_its_serializer(url, kind):
         assert ask(graph, "chat", "more")[:2] == [GONE, "seen 1"]
 
 
-def test_the_events_so_far_go_too_and_a_run_goes_on_emitting(db, url):
-    session = db.session()
+def run_emitting(session, *events, says=()):
+    time.sleep(0.002)  # a message of the very millisecond in which a run starts counts for the one before too
     with session.run() as run:
-        for piece in ("hunt", "er2", SECRET):
-            run.emit(piece)
-        (id,) = session.append(reply(SECRET))
+        for event in events:
+            run.emit(event)
+        time.sleep(0.002)
+        return session.append(*says)
+
+
+def emitted(session):
+    return [event.data for event in session.events() if not (isinstance(event.data, dict) and "run" in event.data)]
+
+
+def test_only_the_run_that_made_it_loses_all_its_events(db, url):
+    session = db.session()
+    run_emitting(session, "before")
+    (id,) = run_emitting(session, 'data: {"d": "my passw"}', b"ord is hunt", ["er2"], says=[reply(SECRET, id="it")])
+    run_emitting(session, "after", {"messages": [reply(SECRET, id="it"), user("Hi")]}, f"«{SECRET}»".encode(), b"\xff")
+    run_emitting(session, "spelt: ", *({"delta": letter} for letter in SECRET))
+    ids, reader = [event.id for event in session.events()], session.follow()
+    assert next(reader).id == 1
+    with session.run() as run:
+        run.emit("meanwhile")
         session.forget(id)
         run.emit("later")
     with threadkeep.open(url) as other:
-        events = other.session().events()
-        assert [(event.id, event.data) for event in events][:-1] == [(5, "later")]
-        with pytest.raises(threadkeep.Gone):
-            other.session().events(after=1)
+        copies = [{"messages": [reply(GONE, id="it"), user("Hi")]}, f"«{GONE}»".encode(), GONE]
+        spelt = [GONE] * (len(SECRET) + 1)
+        assert emitted(other.session()) == ["before", GONE, GONE, GONE, "after", *copies, *spelt, "meanwhile", "later"]
+        assert [event.id for event in other.session().events()][:-4] == ids
+        assert other.check().ok
+    assert [event.data for event in islice(reader, len(ids) + 3)][-3:-1] == ["meanwhile", "later"]
+
+
+def test_a_users_message_costs_no_run_its_other_events(sqlite_url):
+    with threadkeep.open(sqlite_url, serde=SERIALIZERS["custom"]()) as db:
+        session, noise = db.session(), [random.Random(n).randbytes(500_000).hex() for n in range(12)]
+        (id,) = run_emitting(session, *noise, json.dumps({"echo": "é" + SECRET}), "kept", says=["é" + SECRET])
+        session.forget(id)
+        events = list(islice(session.follow(), 15))[1:]
+        assert [event.data for event in events] == [*noise, json.dumps({"echo": GONE}), "kept"]
+
+
+def test_the_summaries_that_were_made_of_it_go_too(db):
+    session, ids = db.session(), []
+    for turn in range(3):
+        ids += session.append(f"question {turn}", reply(f"answer {turn}"), f"next {turn}")
+        session.context(summarize=lambda _, turn=turn: f"gist {turn}", force=True)
+
+    def summaries():
+        return [message.text for message in session.messages() if message.kind == "summary"]
+
+    session.forget(ids[-1])
+    assert summaries() == ["gist 0", "gist 1", "gist 2"]
+    session.forget(ids[4])
+    assert summaries() == ["gist 0", GONE, GONE]
+    assert b"gist 1" not in stored_bytes(db, session.id)
+
+
+def test_so_do_a_graphs_summaries_of_either_kind_and_state_that_quotes_it(db):
+    class State(MessagesState):
+        _summarization_event: dict
+        log: str
+
+    def summary(text):
+        return HumanMessage(text, additional_kwargs={"lc_source": "summarization"})
+
+    graph = StateGraph(State).add_node("idle", lambda state: {}).add_edge(START, "idle").compile(db.saver())
+    graph.invoke({"messages": ["Hello", HumanMessage(SECRET, id="it"), "Bye"]}, config("chat"))
+    for cutoff, text in enumerate(["a greeting", "they said hunter2"], 1):
+        event = {"cutoff_index": cutoff, "summary_message": summary(text)}
+        graph.update_state(config("chat"), {"_summarization_event": event, "log": f"Human: {SECRET}."})
+    other = db.session("chat").fork(id="other")
+    db.session("chat").forget("it")
+    assert (b"hunter2" in stored_bytes(db, "chat"), b"a greeting" in stored_bytes(db, "chat")) == (False, True)
+    assert graph.get_state(config("chat")).values["log"] == f"Human: {GONE}."
+    graph.update_state(config("other"), {"messages": [RemoveMessage(REMOVE_ALL_MESSAGES), summary("hunter2, I hear")]})
+    other.forget("it")
+    assert (b"hunter2" in stored_bytes(db, "other"), ask(graph, "other", "Go on")) == (False, [GONE, "Go on"])

@@ -1,6 +1,5 @@
 """Keeps a thread's row told of whether its graph waits for a person, so that a listing need not load it."""
 
-
 from threadkeep.history.draft import Draft
 from threadkeep.history.entries import ROOT, Checkpoint, Writes
 from threadkeep.history.thread import Thread

@@ -50,17 +50,35 @@ def texts_of(message: Readable) -> set[str]:
 class Redactor:
     """Its methods return the very value that they were given if it holds nothing to erase."""
 
-    def __init__(self, codec: Codec, key: int, texts: Collection[str], calls: Collection[str]) -> None:
-        self._codec, self._key, self._texts, self._calls = codec, key, texts, calls
+    def __init__(
+        self, codec: Codec, keys: Collection[int], versions: list[Readable], kept: set[str], place: int
+    ) -> None:
+        """`kept` are the texts of other messages, and `place` is how many came before this one in the context."""
+        self._codec, self._keys, self._place = codec, keys, place
+        self._texts = {text for version in versions for text in texts_of(version)} - kept
+        self._calls = {call.id for version in versions for call in version.calls}
+        quotes = {version.text for version in versions if len(version.text) >= TELLING_LENGTH} & self._texts
+        quotes |= {json.dumps(text, ensure_ascii=is_ascii)[1:-1] for text in quotes for is_ascii in (True, False)}
+        self._quotes = sorted(quotes, key=len, reverse=True)
 
-    def scrub(self, value: Any, shortest: int) -> Any:
-        """Erases the message wherever it is in `value`, and copies of its texts that have at least this length."""
+    def is_quoted_in(self, text: str) -> bool:
+        return any(quote in text for quote in self._quotes)
+
+    def scrub(self, value: Any, shortest: int, *, quotes: bool = False) -> Any:
+        """Erases the message wherever it is in `value`, and copies of its texts that have at least this length.
+
+        With `quotes`, its text is also cut out of longer ones that are not messages.
+        """
         if isinstance(value, str):
-            return FORGOTTEN if len(value) >= shortest and value in self._texts else value
+            if len(value) >= shortest and value in self._texts:
+                return FORGOTTEN
+            for quote in self._quotes if quotes else ():
+                value = value.replace(quote, FORGOTTEN) if quote in value else value
+            return value
         if type(value) is Opaque:
-            return self._inside(value, lambda opened: self.scrub(opened, shortest))
+            return self._inside(value, lambda opened: self.scrub(opened, shortest, quotes=quotes))
         if isinstance(value, list | tuple):
-            parts = [self.scrub(part, shortest) for part in value]
+            parts = [self.scrub(part, shortest, quotes=quotes) for part in value]
             if all(new is old for new, old in zip(parts, value, strict=True)):
                 return value
             return value._make(parts) if hasattr(value, "_make") else type(value)(parts)
@@ -68,15 +86,18 @@ class Redactor:
         if not isinstance(fields, dict):
             return value
         key, kind = identify(fields)
-        if key == self._key or (kind and "content" in fields and "messages" not in fields):
+        if key in self._keys or (kind and "content" in fields and "messages" not in fields):
             text = read_message(fields).text
-            if key == self._key or (text in self._texts and (not key or len(text) >= TELLING_LENGTH)):
+            if key in self._keys or (text in self._texts and (not key or len(text) >= TELLING_LENGTH)):
                 return self.blank(value)
             if kind != Kind.SUMMARY:  # another message keeps its own words, but a summary carries calls
                 return value
         if isinstance(id := fields.get("id"), str) and id in self._calls:
             return _with_fields(value, _blank_call(fields))
-        return _with_fields(value, {name: self.scrub(part, shortest) for name, part in fields.items()})
+        scrubbed = {name: self.scrub(part, shortest, quotes=quotes) for name, part in fields.items()}
+        if type(cutoff := fields.get("cutoff_index")) is int and cutoff > self._place and fields.get("summary_message"):
+            scrubbed["summary_message"] = self.blank(fields["summary_message"])  # deepagents' kind of summary
+        return _with_fields(value, scrubbed)
 
     def blank(self, message: Any) -> Any:
         if type(message) is Opaque:

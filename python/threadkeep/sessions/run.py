@@ -14,6 +14,7 @@ from threadkeep.sessions.calls import open_calls
 from threadkeep.sessions.inbox import Inbox, Mail
 from threadkeep.sessions.lease import Lease
 from threadkeep.store import inbox, leases
+from threadkeep.store.sql import now_us
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -80,7 +81,7 @@ class Run:
         lease.take()
         try:
             report_crash(lease)
-            self._emitter.emit({"type": "run_start", "run": self.id})
+            self._emitter.emit({"type": "run_start", "run": self.id, "time_ms": now_us() // 1000})
         except BaseException:
             lease.release()
             raise

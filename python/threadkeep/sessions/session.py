@@ -194,7 +194,7 @@ class Session:
         return forking.fork(self, turn, id, cut_before)
 
     def forget(self, message_id: str) -> None:
-        """Erases a message's content, with its earlier versions and its copies. Its place in the transcript stays."""
+        """Erases a message's content, with its versions, copies and summaries. Its place in the transcript stays."""
         from threadkeep.sessions import forgetting
 
         forgetting.forget(self, message_id)

@@ -1,7 +1,7 @@
 """What retention asks of the store. A cutoff of 0 matches nothing."""
 
 from threadkeep.store.sql import Row, Transaction, operation
-from threadkeep.store.streams import NO_NEWEST, OF_THREAD, find_stream
+from threadkeep.store.streams import MARK_STREAM, NO_NEWEST, OF_THREAD, PACKS, find_stream
 from threadkeep.store.threads import VISIBLE
 
 _ABANDONED = f"(NOT {OF_THREAD} AND s.closed_at = 0 AND s.touched_at < :abandoned)"
@@ -66,6 +66,29 @@ def trim_streams(tx: Transaction, streams: list[str], closed: int, old: int, ver
         )
         removed[stream] = gone - head.gone
     return removed
+
+
+@operation()
+def read_packs(tx: Transaction, stream: str) -> tuple[Row, list[Row]]:
+    """The `Head`, and `(last, data)` of the packs that no append will replace."""
+    head = find_stream(tx, stream)
+    sql = "SELECT last, data FROM tk.stream_packs WHERE stream = :stream AND last <= :base ORDER BY last"
+    return tuple(head), tx.rows(sql, stream=stream, base=head.base) if head.born else []
+
+
+@operation(frees=True)
+def replace_pack(
+    tx: Transaction, stream: str, last: int, old: bytes, new: list[tuple[int, int, bytes]], origin: str
+) -> bool:
+    """Gives its events other content, as `(last, raw bytes, data)` of one pack or more. False if it is not `old`."""
+    removal = """DELETE FROM tk.stream_packs WHERE stream = :stream AND last = :last AND data = :old
+                 RETURNING touched_at, authors"""
+    kept = find_stream(tx, stream, lock=True).born and tx.row(removal, stream=stream, last=last, old=old)
+    if kept:
+        tx.insert(PACKS, [(stream, end, raw_bytes, *kept, data) for end, raw_bytes, data in new])
+        if origin:
+            tx.change(MARK_STREAM, stream=stream, origin=origin)
+    return bool(kept)
 
 
 @operation(single=True)

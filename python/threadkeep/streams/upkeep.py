@@ -9,7 +9,6 @@ from threadkeep.errors import Damaged, Gone, InvalidInput, Sealed
 from threadkeep.store import Tenant
 from threadkeep.store import stream_upkeep as stored
 from threadkeep.store.sql import now_us
-from threadkeep.store.streams import thread_key
 from threadkeep.store.threads import erase_freed
 from threadkeep.streams.cursor import Cursor
 from threadkeep.streams.events import Address
@@ -17,7 +16,6 @@ from threadkeep.streams.stream import Streams
 from threadkeep.streams.writer import Append, new_token
 
 BATCH_STREAMS = 100
-END_OF_TIME_US = 1 << 62
 PACK_IDLE = timedelta(minutes=10)
 
 
@@ -82,11 +80,6 @@ def maintain_streams(
     if report.packed and not dry_run:
         store.run(tenant, erase_freed)
     return report
-
-
-def erase_events(streams: Streams, tenant: Tenant, thread: str) -> None:
-    """Removes all the events that a thread has so far. Later ones go on from the same id."""
-    streams.store.run(tenant, stored.trim_streams, [thread_key(thread)], 0, END_OF_TIME_US, new_token())
 
 
 def check_streams(streams: Streams, tenant: Tenant) -> Iterator[str]:
