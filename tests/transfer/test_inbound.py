@@ -12,7 +12,7 @@ import ormsgpack
 import psycopg
 import pytest
 from langchain_core.load import dumpd
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.checkpoint.postgres import ShallowPostgresSaver
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
@@ -200,8 +200,11 @@ def test_pickled_checkpoints_go_in_and_out(stock, sqlite_url, tmp_path):
 def test_messages_load_as_the_stock_saver_loads_them(stock_file, sqlite_url):
     edited = AIMessage("", id="1")
     edited.additional_kwargs["tool_calls"] = [{"id": "c", "function": {"name": "f", "arguments": "{}"}}]
+    invalid = ToolMessage("result", tool_call_id="c", id="3")
+    invalid.status = "unheard of"
     with stock_saver(stock_file) as saver:
-        put(saver, "a", {"messages": [edited, HumanMessage("old", id="2", example=False), {"role": "user"}]})
+        put(saver, "a", {"messages": [AIMessage("", id="0"), edited, invalid, edited.model_copy(update={"id": "4"})]})
+        put(saver, "b", {"messages": [edited, HumanMessage("old", id="2", example=False), {"role": "user"}]})
     threadkeep.copy(stock_file, sqlite_url)
     assert_same(stock_file, sqlite_url)
 

@@ -1,10 +1,11 @@
 """From a stock saver's tables into threads."""
 
+import gc
 import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
@@ -32,7 +33,22 @@ COPIED_RECORD = "copied"
 
 COMMIT_BYTES = 16 << 20  # of the source's rows
 COMMIT_ENTRIES = 2000
+YOUNG_OBJECTS = 50 * COMMIT_ENTRIES
 THREAD_BYTES = 64 << 20  # of memory, before a long thread's cache is started afresh
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """What a batch holds is freed once it commits, and searching it for cycles meanwhile takes a tenth of the time."""
+    thresholds = gc.get_threshold()
+    if not 0 < thresholds[0] < YOUNG_OBJECTS:  # the program's own choice, or another copy's
+        yield
+        return
+    gc.set_threshold(YOUNG_OBJECTS, *thresholds[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 class Inbound:
@@ -46,6 +62,7 @@ class Inbound:
         self._waiting: list[_Import] = []
         self._bytes = self._entries = 0
 
+    @_collecting_seldom()
     def run(self, names: Iterable[str]) -> None:
         for name in names:
             with self.tally.guarding(name):
@@ -267,7 +284,8 @@ def _digest(outline: Outline) -> bytes:
 
 
 def _time_us(text: Any) -> int:
-    with suppress(TypeError, ValueError):
+    try:
         moment = datetime.fromisoformat(text)
-        return round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1e6)
-    return now_us()
+    except (TypeError, ValueError):
+        return now_us()
+    return round((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() * 1e6)

@@ -82,7 +82,7 @@ class InertSerializer:
             case "json":
                 return _without_envelopes(json.loads(data))
             case "pickle":
-                return pickles.split(data, _message)
+                return pickles.split(data, lambda *parts: _validated(_message(*parts)))
         raise Sealed(f"its values have the type {tag!r}: give the serializer, or the key, that wrote them")
 
     def _vetted(self, data: bytes) -> Any:
@@ -116,15 +116,15 @@ class InertSerializer:
         except ormsgpack.MsgpackDecodeError:  # the default serializer does not fail on it either
             payload = None
         match code, payload:
-            case jsonplus.EXT_CONSTRUCTOR_POS_ARGS, [*name, [node, arg, *timeout]] if name == _SEND:
-                return Send(arg, node, *timeout)
-            case jsonplus.EXT_CONSTRUCTOR_KW_ARGS, [*name, {"value": value}] if name == _OVERWRITE:
-                return Overwrite(value)
             case jsonplus.EXT_PYDANTIC_V1 | jsonplus.EXT_PYDANTIC_V2, [str(module), str(name), dict(fields), *_]:
                 if self._opaques == opaques and (message := _message(module, name, fields)) is not None:
                     return message
                 if "content" in fields:
                     key, kind = identify(fields)
+            case jsonplus.EXT_CONSTRUCTOR_POS_ARGS, [*name, [node, arg, *timeout]] if name == _SEND:
+                return Send(arg, node, *timeout)
+            case jsonplus.EXT_CONSTRUCTOR_KW_ARGS, [*name, {"value": value}] if name == _OVERWRITE:
+                return Overwrite(value)
         return Opaque("msgpack", ormsgpack.packb(ormsgpack.Ext(code, data)), key, kind)
 
     def dumps_typed(self, value: Any) -> tuple[str, bytes]:
@@ -145,12 +145,19 @@ class InertSerializer:
 
 
 def _message(module: str, name: str, fields: dict[str, Any]) -> Any:
-    """What the default serializer would load, if that is a stock message with just the usual fields."""
+    """A stock message, if it has just the usual fields. Capturing it runs its validators, once for each outline."""
     number = _MESSAGES.get((module, name))
     if number is None or tuple(fields) != MESSAGE_SHAPES[number].fields or not (cls := message_classes()[number]):
         return None
+    message: Any = object.__new__(cls)
+    message.__setstate__({"__dict__": fields, "__pydantic_extra__": {}})
+    return message
+
+
+def _validated(message: Any) -> Any:
+    """What the default serializer would load."""
     try:
-        return cls(**fields)
+        return None if message is None else type(message)(**vars(message))
     except Exception:  # whatever the validators make of it is for its reader to see
         return None
 
@@ -208,7 +215,7 @@ class _InertCodec(Codec):
     def __init__(self, seal: Seal) -> None:
         classes = Classes(message_classes(), _WRAPPERS, make_message=_opaque_message, make_wrapper=_wrap)
         super().__init__(InertSerializer(), classes, seal)
-        self._dialect = classes.dialect(self._dump_nested)
+        self._dialect = classes.dialect(self._dump_nested, reload=_validated)
 
 
 def _opaque_message(shape: int, fields: dict[str, Any]) -> Opaque:
