@@ -3,16 +3,18 @@
 `with Postgres(durable=True) as server:` gives a benchmark a server that syncs, at `server.url`.
 """
 
+import atexit
 import glob
 import os
 import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -26,9 +28,19 @@ class NotInstalled(Exception):
     """A server's program is not on this machine."""
 
 
+_RESERVED = ExitStack()
+atexit.register(_RESERVED.close)
+
+
 def free_port():
-    with socket.create_server((HOST, 0)) as listener:
-        return listener.getsockname()[1]
+    """It stays bound, so that no other socket is given it while its server is down."""
+    holder = _RESERVED.enter_context(socket.socket())
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind((HOST, 0))
+    port = holder.getsockname()[1]
+    if sys.platform != "linux":  # elsewhere no server could listen beside it
+        holder.close()
+    return port
 
 
 def with_port(url, port):
@@ -143,7 +155,7 @@ class Proxy:
 
     def __init__(self, url):
         self._target = urlsplit(url).port
-        self._listener = socket.create_server((HOST, 0))
+        self._listener = socket.create_server((HOST, free_port()))
         self.url = with_port(url, self._listener.getsockname()[1])
         self._lock = threading.Lock()
         self._sockets, self._threads = [], []

@@ -77,9 +77,11 @@ def test_a_damaged_search_index_is_made_again(copies, seed, deleting):
     for shard, data in sql(path, "SELECT shard, data FROM search_shards"):
         sql(path, "UPDATE search_shards SET data = ? WHERE shard = ?", flipped(data, random.Random(seed)), shard)
     with threadkeep.open(path) as db:
+        assert ["search index" in problem.message for problem in db.check().problems] == [True]
         if deleting:
             db.session("bystander").delete()
         assert hits(db) == expected != []
+        assert db.check().ok
 
 
 def test_a_flip_that_leaves_the_schema_without_valid_text(copies):

@@ -9,10 +9,10 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 
 import threadkeep
+from tests.servers import HOST, free_port
 from threadkeep.server import create_app
 from threadkeep.server.running import make_server
 
-HOST = "127.0.0.1"
 TOKEN = "the-test-server's-own-token"
 
 
@@ -20,7 +20,7 @@ class Running:
     """Serves an ASGI app at `url`. After `stop` it can `start` again on the same port."""
 
     def __init__(self, app, **settings):
-        self._app, self._settings, self.port = app, settings, 0
+        self._app, self._settings, self.port = app, settings, free_port()
 
     def __enter__(self):
         self.start()
@@ -31,7 +31,6 @@ class Running:
 
     def start(self):
         listener = socket.create_server((HOST, self.port))
-        self.port = listener.getsockname()[1]
         self.url = f"http://{HOST}:{self.port}/"
         self._server = make_server(self._app)
         vars(self._server.config).update(self._settings)

@@ -7,8 +7,11 @@ import signal
 import ssl
 import subprocess
 import sys
+from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import takewhile
+from urllib.parse import urlsplit
 
 import pytest
 import trustme
@@ -130,18 +133,55 @@ def test_a_redirect_is_not_followed(http_url):
         assert elsewhere.sent == 0
 
 
-def test_https_checks_the_certificate(local, tmp_path, monkeypatch):
+@pytest.fixture
+def https_url(local, tmp_path, monkeypatch):
+    """A server whose authority is trusted."""
     authority = trustme.CA()
     authority.issue_cert(HOST).private_key_and_cert_chain_pem.write_to_path(tmp_path / "server.pem")
     authority.cert_pem.write_to_path(tmp_path / "authority.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "authority.pem"))
+    monkeypatch.setenv("no_proxy", HOST)
     settings = {"ssl_certfile": tmp_path / "server.pem", "ssl_version": ssl.PROTOCOL_TLS_SERVER}
     with Running(create_app(local, token=TOKEN), **settings) as server:
-        url = server.url.replace("http:", "https:")
-        with pytest.raises(StorageError, match="certificate"):
-            threadkeep.open(url, token=TOKEN)
-        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "authority.pem"))
-        with threadkeep.open(url, token=TOKEN) as db:
+        yield server.url.replace("http:", "https:")
+
+
+def test_https_checks_the_certificate(https_url, monkeypatch):
+    with threadkeep.open(https_url, token=TOKEN) as db:
+        assert say(chat(db.saver()), "a") == ["a", "re a"]
+    monkeypatch.delenv("SSL_CERT_FILE")
+    with pytest.raises(StorageError, match="certificate"):
+        threadkeep.open(https_url, token=TOKEN)
+
+
+class Tunnel(Proxy):
+    """Answers `CONNECT` before it forwards."""
+
+    request = b""
+
+    def _forward(self, source, sink, is_request, awaiting_reply):
+        if is_request:
+            with source.makefile("rb", buffering=0) as lines:
+                self.request = b"".join(takewhile(bytes.strip, lines))
+            source.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+        super()._forward(source, sink, is_request, awaiting_reply)
+
+
+def test_https_goes_through_the_proxy_that_the_environment_names(https_url, monkeypatch):
+    with Tunnel(https_url) as tunnel:
+        monkeypatch.setenv("https_proxy", tunnel.url.replace("https://", "http://ada:p%40ss@"))
+        threadkeep.open(https_url, token=TOKEN).close()
+        assert tunnel.sent == 0
+        monkeypatch.setenv("no_proxy", "")
+        with threadkeep.open(https_url, token=TOKEN) as db:
             assert say(chat(db.saver()), "a") == ["a", "re a"]
+        assert tunnel.request.startswith(f"CONNECT {urlsplit(https_url).netloc} ".encode())
+        assert (b64encode(b"ada:p@ss") in tunnel.request, TOKEN.encode() in tunnel.request) == (True, False)
+    with pytest.raises(StorageError, match="proxy"):
+        threadkeep.open(https_url, token=TOKEN)
+    monkeypatch.setenv("https_proxy", f"socks5://{HOST}:1")
+    with pytest.raises(InvalidInput, match="HTTPS_PROXY"):
+        threadkeep.open(https_url, token=TOKEN)
 
 
 @pytest.mark.parametrize(

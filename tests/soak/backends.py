@@ -61,7 +61,7 @@ class Http(Sqlite):
 
     def create(self, folder):
         super().create(folder)
-        self._listener = socket.create_server((servers.HOST, 0))
+        self._listener = socket.create_server((servers.HOST, servers.free_port()))
         self._listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.url = f"http://{servers.HOST}:{self._listener.getsockname()[1]}/?{PATIENT}"
 

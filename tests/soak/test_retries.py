@@ -1,5 +1,7 @@
 """Each call answers the same if the reply to every one of its writes is lost, so that each is made twice."""
 
+from datetime import timedelta
+
 import pytest
 
 import threadkeep
@@ -86,7 +88,14 @@ def tokens(db, s):
     return db.tokens.revoke(token.id), db.tokens.list()
 
 
-@pytest.mark.parametrize("calls", [mail, details, edits, copies, rewinds, streams, graphs, tokens])
+def upkeep(db, s):
+    db.stream("closed").close(["a", "b"])
+    db.stream("abandoned").append("c")
+    report = db.maintain(expire_streams=timedelta(0), close_streams=timedelta(0))
+    return report.events_removed, report.streams_closed, db.prune(timedelta(0)).deleted
+
+
+@pytest.mark.parametrize("calls", [mail, details, edits, copies, rewinds, streams, graphs, tokens, upkeep])
 def test_a_lost_reply_changes_no_answer(calls, url, tmp_path):
     def answers(db):
         s = db.session("s", create=True)

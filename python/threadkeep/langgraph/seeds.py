@@ -5,7 +5,6 @@ stays plain until the seed's first child is stored. Its id says how long the tra
 """
 
 from contextlib import suppress
-from datetime import UTC, datetime
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -23,9 +22,10 @@ from threadkeep.langgraph import metadata as stored_metadata
 from threadkeep.langgraph.appending import as_message
 from threadkeep.langgraph.reading import config_of
 from threadkeep.langgraph.trust import Codecs
-from threadkeep.langgraph.versions import next_version
+from threadkeep.langgraph.versions import FIRST_VERSION
 from threadkeep.sessions import head
 from threadkeep.sessions.restarts import SEED_PREFIX
+from threadkeep.sessions.rows import moment
 from threadkeep.sessions.units import Member, Unit, grouped
 
 
@@ -41,7 +41,7 @@ def read(thread: Thread, id: str | None, codecs: Codecs) -> CheckpointTuple | No
     if not length or not (messages := _messages_at(thread, length, codecs)):
         return None
     id = f"{SEED_PREFIX}{length:012}"
-    checkpoint: Any = _header(id) | {"channel_values": {MESSAGES: messages}}
+    checkpoint: Any = _header(thread, id, length) | {"channel_values": {MESSAGES: messages}}
     return CheckpointTuple(config_of(thread.name, ROOT, id), checkpoint, _metadata(), None, [])
 
 
@@ -54,7 +54,7 @@ def store(draft: Draft, id: str, length: int, codecs: Codecs, time_ms: int) -> N
     lists, metadata = transcript.save(), stored_metadata.encode(_metadata())
     if not head.has_graph(thread):
         announce(draft, plain, lists)
-    seed = Checkpoint(ROOT, id, None, codec.dumps(_header(id)), metadata, {MESSAGES: value})
+    seed = Checkpoint(ROOT, id, None, codec.dumps(_header(thread, id, length)), metadata, {MESSAGES: value})
     draft.add(seed._replace(transcript=lists.transcript, context=lists.context))
 
 
@@ -96,9 +96,11 @@ def _messages_at(thread: Thread, length: int, codecs: Codecs) -> list[BaseMessag
     return [*map(as_message, plain_messages(thread, context_at(thread, length), codecs).values())]
 
 
-def _header(id: str) -> dict[str, Any]:
-    versions = {"channel_versions": {MESSAGES: next_version(None)}, "versions_seen": {}, "updated_channels": None}
-    return {"v": 4, "id": id, "ts": datetime.now(UTC).isoformat(), "channel_values": {}, **versions}
+def _header(thread: Thread, id: str, length: int) -> dict[str, Any]:
+    last = read_cards(thread, thread.numbers(head.current(thread).lists.transcript).part(length - 1, length))
+    time = moment(1000 * last[0].time_ms if last else 0).isoformat()
+    versions = {"channel_versions": {MESSAGES: FIRST_VERSION}, "versions_seen": {}, "updated_channels": None}
+    return {"v": 4, "id": id, "ts": time, "channel_values": {}, **versions}
 
 
 def _metadata() -> Any:

@@ -2,6 +2,8 @@
 
 from threadkeep._core import random_number
 
+FIRST_VERSION = f"{1:032}.{0:010}"
+
 
 def next_version(current: str | int | float | None) -> str:
     """Sorts among the stock savers' versions. The random part keeps two forks' versions apart."""

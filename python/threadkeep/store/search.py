@@ -154,6 +154,15 @@ def merge_index(tx: Transaction) -> None:
     postings.save()
 
 
+@operation(admin=True)
+def verify_index(tx: Transaction) -> None:
+    """Raises `Damaged` unless it is sound."""
+    try:
+        Postings(tx).verify()
+    except Damaged as error:
+        raise Damaged(f"the search index is damaged, and is made again when a search finds that: {error}") from None
+
+
 @operation(writes=True)
 def discard_damaged_index(tx: Transaction) -> None:
     """Changes nothing if it is sound."""

@@ -35,17 +35,22 @@ def streams_due(tx: Transaction, after: str, limit: int, closed: int, old: int, 
 def close_abandoned(tx: Transaction, streams: list[str], abandoned: int, now: int, version: int) -> list[str]:
     """Closes those that are still abandoned, and returns them."""
     sql = f"""UPDATE tk.streams AS s SET closed_at = :now, version = :version, reserved = 0
-              WHERE stream = :stream AND {VISIBLE} AND {_ABANDONED}"""
+              WHERE stream = :stream AND {VISIBLE} AND ({_ABANDONED} OR version = :version AND closed_at = :now)"""
     return [s for s in sorted(streams) if tx.change(sql, stream=s, abandoned=abandoned, now=now, version=version)]
 
 
 @operation(erases=True)
 def trim_streams(tx: Transaction, streams: list[str], closed: int, old: int, version: int) -> dict[str, int]:
-    """Removes the events that are due, and returns how many each stream lost. Its row stays, to mark the end."""
+    """Removes the events that are due, and returns how many each stream lost. Its row stays, to mark the end.
+
+    It gives 0 for one that an attempt whose reply was lost has trimmed.
+    """
     removed = {}
     for stream in sorted(streams):
         head = find_stream(tx, stream, lock=True)
         due = tx.row(f"SELECT {_DUE_THROUGH} FROM tk.streams s WHERE stream = :key", key=stream, closed=closed, old=old)
+        if head.born and head.version == version:
+            removed[stream] = 0
         if not head.born or due is None or (gone := due[0]) <= head.gone:
             continue
         for table in ("stream_packs", "stream_tail"):

@@ -15,6 +15,7 @@ Task = Literal["sessions", "checkpoints", "archive"]
 
 SMALL_ROWS_PER_PAGE = 2000
 LARGE_ROWS_PER_PAGE = 200
+RECEIPT_SLOTS = 61
 
 _CHECKSUMMED = [
     (LABELS, "details", "the title or metadata of {thread!r}"),
@@ -86,13 +87,22 @@ def threads_due(tx: Transaction, task: Task, cutoff: int, after: str | None, lim
 
 
 @operation(frees=True)
-def delete_idle_threads(tx: Transaction, threads: list[str], cutoff: int) -> list[str]:
-    """Deletes those that are still due, and returns them. Run `erase_freed` afterwards."""
+def delete_idle_threads(tx: Transaction, threads: list[str], cutoff: int, token: int) -> list[str]:
+    """Deletes those that are still due, and returns them. Run `erase_freed` afterwards.
+
+    A receipt under the caller's random `token` says which they were, in case the reply is lost.
+    """
     among = f"SELECT thread FROM tk.threads t WHERE thread IN :threads AND {VISIBLE}"
     tx.rows(f"{among} ORDER BY thread FOR UPDATE", threads=threads)
-    due = [name for (name,) in tx.rows(f"{among} AND {_is_due(tx, 'sessions')}", threads=threads, cutoff=cutoff)]
-    delete_threads.body(tx, due)
-    return due
+    slot = f"deleted {token % RECEIPT_SLOTS}"
+    holder, _, marks = read_settings.body(tx, [slot])[0].partition(" ")
+    if holder == str(token):
+        return [name for name, mark in zip(threads, marks, strict=False) if mark == "x"]
+    due = {name for (name,) in tx.rows(f"{among} AND {_is_due(tx, 'sessions')}", threads=threads, cutoff=cutoff)}
+    delete_threads.body(tx, [*due])
+    if due:
+        write_settings.body(tx, {slot: f"{token} " + "".join("x" if name in due else "-" for name in threads)})
+    return sorted(due)
 
 
 @operation(single=True, admin=True)

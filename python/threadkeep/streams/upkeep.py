@@ -62,7 +62,8 @@ def maintain_streams(
         to_pack = [key for key, _, _, _, is_idle in rows if is_idle]
         if not dry_run:
             if to_remove:
-                to_remove = store.run(tenant, stored.trim_streams, list(to_remove), closed, old, new_token())
+                removed = store.run(tenant, stored.trim_streams, list(to_remove), closed, old, new_token())
+                to_remove = {key: events or to_remove[key] for key, events in removed.items()}
             if to_close:
                 to_close = store.run(tenant, stored.close_abandoned, to_close, abandoned, now, new_token())
             for key in to_pack:

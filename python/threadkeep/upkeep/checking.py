@@ -11,7 +11,7 @@ from threadkeep.errors import Damaged, NotFound, Sealed
 from threadkeep.files.upkeep import check_contents
 from threadkeep.history import History, Thread
 from threadkeep.history.transcript import head_lists, read_cards
-from threadkeep.store import threads
+from threadkeep.store import search, threads
 from threadkeep.store import upkeep as stored
 from threadkeep.store.cold import chores
 from threadkeep.streams.upkeep import check_streams
@@ -57,6 +57,8 @@ def check(scope: Scope) -> CheckReport:
         problems += [Problem(None, fault) for fault in check_streams(engine.streams, tenant)]
     with noting(None):
         problems += [Problem(name, str(error)) for name, error in check_contents(scope) if isinstance(error, Damaged)]
+    with noting(None):
+        store.run(tenant, search.verify_index)
     return report
 
 

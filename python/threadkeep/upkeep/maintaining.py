@@ -8,6 +8,7 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
+from threadkeep._core import random_number
 from threadkeep.errors import Closed, Damaged, DiskFull, Forbidden, InvalidInput, NotFound, Sealed, ThreadkeepError
 from threadkeep.files.upkeep import free_contents
 from threadkeep.history import Draft, pruning
@@ -104,7 +105,8 @@ class _Pass:
         for batch in self._due("sessions", age):
             names = list(batch)
             if not self.dry_run:
-                names = self.store.run(self.tenant, stored.delete_idle_threads, names, cutoff(self.now, age))
+                before_us, token = cutoff(self.now, age), random_number()
+                names = self.store.run(self.tenant, stored.delete_idle_threads, names, before_us, token)
                 self.engine.history.evict(names)
             self.report.deleted += names
             self._deleted.update(names)

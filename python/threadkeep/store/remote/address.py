@@ -2,7 +2,8 @@
 
 import os
 import re
-from urllib.parse import parse_qsl, quote, urlsplit
+from contextlib import suppress
+from urllib.parse import SplitResult, parse_qsl, quote, urlsplit
 
 from threadkeep.errors import Forbidden, InvalidInput
 
@@ -14,6 +15,19 @@ def checked_token(token: str) -> str:
     if not re.fullmatch(r"[!-~]{1,1024}", token := token.strip()):
         raise InvalidInput("a token is 1 to 1,024 printable ASCII characters, with no space")
     return token
+
+
+def _https_proxy(authority: str) -> SplitResult | None:
+    """What `HTTPS_PROXY` names, unless `NO_PROXY` names this server."""
+    from urllib.request import getproxies, proxy_bypass
+
+    if not (url := getproxies().get("https")) or proxy_bypass(authority):
+        return None
+    with suppress(ValueError):
+        proxy = urlsplit(url if "://" in url else f"http://{url}")
+        if proxy.scheme == "http" and proxy.hostname and proxy.port != 0:
+            return proxy
+    raise InvalidInput("HTTPS_PROXY must be of the form http://[user:password@]host[:port]")
 
 
 class Address:
@@ -31,6 +45,7 @@ class Address:
             raise InvalidInput("a server's URL takes no user or password: give token=, or set THREADKEEP_TOKEN")
         if not self.host or " " in self.authority:
             raise InvalidInput("the server's URL names no host")
+        self.proxy = _https_proxy(self.authority) if self.is_secure else None
         self.prefix = quote(parts.path.rstrip("/"), safe="/%")
         self._text = f"{parts.scheme}://{self.authority}{self.prefix}"
 

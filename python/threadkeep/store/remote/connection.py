@@ -1,12 +1,14 @@
 """One kept-alive HTTP/1.1 connection.
 
 It reads replies with llhttp, since `http.client` takes longer over the headers than the server does over a step.
-It follows no redirect and uses no proxy, so the token reaches only the host that was named.
+It follows no redirect, and uses a proxy only as a tunnel for TLS, so only the host that was named sees the token.
 """
 
 import socket
 import ssl
+from base64 import b64encode
 from collections.abc import Callable
+from urllib.parse import SplitResult, unquote
 
 import httptools
 
@@ -47,7 +49,10 @@ class Reply:
 
 class Connection:
     def __init__(self, address: Address, tls: ssl.SSLContext | None) -> None:
-        self._socket = socket.create_connection((address.host, address.port), CONNECT_TIMEOUT_S)
+        target = (address.host, address.port)
+        self._socket = (
+            _tunnel(address.proxy, *target) if address.proxy else socket.create_connection(target, CONNECT_TIMEOUT_S)
+        )
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if tls is not None:
             self._socket = tls.wrap_socket(self._socket, server_hostname=address.host)
@@ -70,3 +75,18 @@ class Connection:
     def close(self) -> None:
         """Says nothing to the peer, so a forked child may close its copy."""
         self._socket.close()
+
+
+def _tunnel(proxy: SplitResult, host: str, port: int) -> socket.socket:
+    from http.client import HTTPConnection, HTTPException
+
+    login = b64encode(f"{unquote(proxy.username or '')}:{unquote(proxy.password or '')}".encode()).decode()
+    connection = HTTPConnection(proxy.hostname or "", proxy.port, CONNECT_TIMEOUT_S)
+    connection.set_tunnel(host, port, {"Proxy-Authorization": f"Basic {login}"} if proxy.username else None)
+    try:
+        connection.connect()
+    except (OSError, HTTPException) as error:
+        connection.close()
+        raise ConnectionError(f"the proxy {proxy.hostname} opened no tunnel: {error}") from None
+    tunnel: socket.socket = connection.sock
+    return tunnel
