@@ -39,6 +39,18 @@ def test_snapshot_of_an_unchanged_tree(benchmark, tree):
     assert benchmark(snapshot, tree, earlier).top == earlier.top
 
 
+def test_loading_a_stored_snapshot(benchmark, tree):
+    scan = _core.Scan(tree, [b""], Omit.IGNORED, None, DEFAULT_FILE_BYTES, [])
+    stored = {bytes.fromhex(address): block for address, _, block in scan.read(1 << 40).rows(None, set())}
+
+    def pages(hash):
+        payload = _core.unpack_block(stored[hash])
+        _, links, start = _core.parse_object(payload)
+        return [payload] if start < len(payload) else [page for link in links for page in pages(link)]
+
+    assert benchmark(_core.Listing, scan.listing.top, pages(scan.listing.top)).changes(scan.listing) == []
+
+
 def test_comparing_snapshots(benchmark, tree):
     earlier = snapshot(tree)
     assert benchmark(earlier.changes, snapshot(tree, earlier)) == []

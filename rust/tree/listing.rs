@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 use std::collections::{HashMap, HashSet};
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64;
@@ -69,11 +69,12 @@ pub struct Folder {
     pub is_unreadable: bool,
     /// The objects that hold the entries.
     pub pages: Vec<Hash>,
-    /// While the folder's own stamp stays the same, so do its names. This and the rest are not stored.
+    /// While the folder's own stamp stays the same, so do its names. 0 promises nothing.
     pub stamp: u64,
+    /// If it has a stamp, the fingerprint of the rules that decided which names are ignored.
+    pub ruled_by: u64,
+    /// Those that it has files of its own for. They are not stored.
     pub rules: Option<Arc<Rules>>,
-    /// Whether `rules` alone decided what is ignored.
-    pub follows_rules: bool,
 }
 
 impl Folder {
@@ -90,6 +91,10 @@ impl Folder {
     fn page(&self, entries: &[Entry]) -> Object {
         let (mut links, mut body) = (Vec::new(), vec![u8::from(self.is_unreadable)]);
         put_bytes(&mut body, &self.path);
+        let is_first = entries.first() == self.entries.first();
+        for number in if is_first { [self.stamp, self.ruled_by] } else { [0, 0] } {
+            put_varint(&mut body, number);
+        }
         for Entry { name, state, stamp } in entries {
             put_bytes(&mut body, name.as_bytes());
             body.push(state.kind as u8);
@@ -118,14 +123,16 @@ pub type Change = (Vec<u8>, State, State);
 impl Listing {
     /// From the payloads of its pages, in order.
     pub fn decode(top: Hash, pages: &[impl AsRef<[u8]>]) -> Decoded<Self> {
-        let mut folders = HashMap::<Vec<u8>, Folder>::new();
+        let (mut folders, mut hashes, mut branches) = (HashMap::new(), Vec::new(), Vec::new());
         for page in pages {
             let (links, body) = objects::parse(page.as_ref())?;
             let (mut links, mut reader) = (links.iter(), Reader(body));
             let (is_unreadable, path) = (reader.byte()? != 0, reader.bytes()?);
-            let folder = folders.entry(path.to_vec()).or_default();
-            (folder.path, folder.is_unreadable) = (path.to_vec(), is_unreadable);
-            folder.pages.push(objects::hash(page.as_ref()));
+            let (stamp, ruled_by, hash) = (reader.varint()?, reader.varint()?, objects::hash(page.as_ref()));
+            let begun = || Folder { path: path.to_vec(), is_unreadable, stamp, ruled_by, ..Folder::default() };
+            let folder = folders.entry(path.to_vec()).or_insert_with(begun);
+            folder.pages.push(hash);
+            hashes.push(hash);
             while !reader.is_empty() {
                 let entry = decode_entry(&mut reader, &mut links)?;
                 if folder.entries.last().is_some_and(|last| last.name >= entry.name) {
@@ -135,7 +142,10 @@ impl Listing {
             }
         }
         let folders = folders.into_iter().map(|(path, folder)| (path, Arc::new(folder))).collect();
-        Ok(Self { folders, top, branches: HashSet::new() })
+        if objects::join(hashes, &mut branches) != top {
+            branches.clear();
+        }
+        Ok(Self { folders, top, branches: branches.iter().map(|branch| branch.hash).collect() })
     }
 
     /// What is at `path`, if the scan covered it. Nothing is known below what was ignored or unreadable.
@@ -191,9 +201,12 @@ impl Listing {
 }
 
 fn decode_entry<'a>(reader: &mut Reader, links: &mut impl Iterator<Item = &'a Hash>) -> Decoded<Entry> {
-    let name = Some(reader.bytes()?).filter(|name| !name.is_empty() && !name.contains(&b'/'));
+    let name = Some(reader.bytes()?).filter(|name| !matches!(*name, b"" | b"." | b"..") && !name.contains(&b'/'));
     let name = name.and_then(|name| CString::new(name).ok()).ok_or(Damage("a listing has an impossible name"))?;
     let mut entry = Entry { name, state: Kind::from_byte(reader.byte()?)?.into(), stamp: 0 };
+    if is_git(&entry.name) && entry.state.kind != Kind::Ignored {
+        return Err(Damage("a listing leads into .git"));
+    }
     entry.state.mode = reader.varint()? as u32;
     if entry.state.kind.has_content() {
         (entry.state.size, entry.stamp) = (reader.varint()?, reader.varint()?);
@@ -218,6 +231,10 @@ fn paired<'a>(mut left: &'a [Entry], mut right: &'a [Entry]) -> impl Iterator<It
     })
 }
 
+pub fn is_git(name: &CStr) -> bool {
+    name.to_bytes().eq_ignore_ascii_case(b".git")
+}
+
 pub fn child_path(folder: &[u8], name: &[u8]) -> Vec<u8> {
     if folder.is_empty() { name.to_vec() } else { [folder, b"/", name].concat() }
 }
@@ -235,10 +252,11 @@ mod tests {
             state: State { kind: Kind::File, mode: 0o644, size: number, hash: objects::hash(&number.to_le_bytes()) },
             stamp: number << 40,
         };
-        let folder = Folder { entries: (0..1000).map(entry).collect(), ..Folder::default() };
+        let folder = Folder { entries: (0..1000).map(entry).collect(), stamp: 7, ruled_by: 9, ..Folder::default() };
         let pages: Vec<_> = folder.encode().into_iter().map(|page| page.payload).collect();
         assert!(pages.len() > 10);
-        assert_eq!(Listing::decode(Hash::default(), &pages).unwrap().entries(b""), folder.entries);
+        let read = &Listing::decode(Hash::default(), &pages).unwrap().folders[&b""[..]];
+        assert_eq!((&read.entries, read.stamp, read.ruled_by), (&folder.entries, 7, 9));
     }
 
     proptest! {

@@ -10,7 +10,7 @@ use rustix::fs::{Dir, FileType, OFlags, fstat};
 use rustix::io::Errno;
 
 use super::disk::{self, Disk};
-use super::listing::{Entry, Folder, Kind, Listing, State, child_path};
+use super::listing::{Entry, Folder, Kind, Listing, State, child_path, is_git};
 use super::parallel;
 use super::rules::{IGNORE_FILES, Rules, fingerprint};
 
@@ -101,10 +101,10 @@ impl Walk {
         let has_all_names = visit.is_whole && !self.leading.contains_key(path);
         let stamp = if has_all_names { visit.stamp } else { 0 };
         let same_names = earlier.filter(|earlier| stamp != 0 && earlier.stamp == stamp);
-        let rules = self.rules(&handle, visit, same_names.map(Arc::as_ref));
-        let same_verdicts = same_names.filter(|earlier| {
-            earlier.follows_rules && fingerprint(earlier.rules.as_deref()) == fingerprint(rules.as_deref())
-        });
+        let own_rules = self.rules(&handle, visit, same_names.map(Arc::as_ref));
+        let rules = own_rules.clone().or_else(|| visit.outer_rules.clone());
+        let ruled_by = fingerprint(rules.as_deref());
+        let same_verdicts = same_names.filter(|earlier| earlier.ruled_by == ruled_by);
         let (mut entries, follows_rules) = match same_verdicts {
             Some(earlier) => (Cow::Borrowed(&earlier.entries[..]), true),
             None => self.list(&handle, visit, rules.as_deref()).map(|(entries, follows)| (entries.into(), follows))?,
@@ -136,14 +136,18 @@ impl Walk {
                 (entry.state, entry.stamp) = (state, stamp);
             }
         }
-        if let (Some(earlier), Cow::Borrowed(_), []) = (same_verdicts, &entries, &unread[..]) {
+        if let (Some(earlier), Cow::Borrowed(_), []) = (same_verdicts, &entries, &unread[..])
+            && earlier.rules.is_some() == own_rules.is_some()
+        {
             return Ok((Found::Same(earlier.clone()), inner));
         }
         let entries = entries.into_owned();
-        let folder = Folder { path: path.clone(), entries, stamp, rules, follows_rules, ..Folder::default() };
+        let (stamp, ruled_by) = if stamp != 0 && follows_rules { (stamp, ruled_by) } else { (0, 0) };
+        let folder = Folder { path: path.clone(), entries, stamp, ruled_by, rules: own_rules, ..Folder::default() };
         Ok((Found::Changed(folder, unread), inner))
     }
 
+    /// `None` if the folder adds nothing to the outer ones.
     fn rules(&self, handle: &OwnedFd, visit: &Visit, same_names: Option<&Folder>) -> Option<Arc<Rules>> {
         if matches!(self.omit, Omit::Everything | Omit::Nothing) {
             return None;
@@ -154,7 +158,7 @@ impl Walk {
             .filter_map(|name| self.disk.read(handle, name, Kind::File).ok())
             .collect();
         if files.is_empty() {
-            return visit.outer_rules.clone();
+            return None;
         }
         let rules = Rules::new(visit.outer_rules.clone(), &visit.path, &files);
         let compiled = self.earlier.folders.get(&visit.path).and_then(|folder| folder.rules.clone());
@@ -184,7 +188,7 @@ impl Walk {
                 FileType::Unknown => self.disk.look(handle, &name).0.kind == Kind::Folder,
                 known => known == FileType::Directory,
             };
-            let is_git = name.as_bytes().eq_ignore_ascii_case(b".git");
+            let is_git = is_git(&name);
             let ruled_out = is_git
                 || (!leading.is_some_and(|names| names.contains(&name))
                     && rules.is_some_and(|rules| rules.ignore(&child_path(&visit.path, name.as_bytes()), is_folder())));

@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import subprocess
+import time
 
 import pytest
 
@@ -200,6 +201,25 @@ def test_editing_an_ignore_file_makes_and_deletes_nothing_else(s, root):
     edit(s, "secret/key", "seen now", track=".")
     s.rewind(1)
     assert picture(root) == start
+
+
+def test_a_reopened_database_sees_the_names_and_rules_that_changed_meanwhile(url, s, root):
+    for name in ("same/a", "grown/a", "ruled/a.log", "ruled/a.tmp"):
+        write(root / name, "old")
+    write(root / ".gitignore", "*.log\n")
+    time.sleep(0.1)  # only then are the folders' times trusted
+    with s.track():
+        pass
+    write(root / "grown/b", "old")
+    write(root / ".gitignore", "*.tmp\n")
+    with threadkeep.open(url) as db:
+        s = db.for_project(root).session(s.id)
+        with s.track():
+            for path in root.glob("*/*"):
+                path.write_text("new")
+        s.rewind(1)
+    assert [path.name for path in root.glob("*/*") if path.read_text() == "new"] == ["a.tmp"]
+    assert len([*root.glob("*/*")]) == 5
 
 
 def test_overlapping_tools_are_no_conflict(s, root):

@@ -159,8 +159,9 @@ class Contents:
                 yield payload, links, start
 
     def _fetch(self, hashes: list[bytes]) -> dict[bytes, bytes]:
-        at_hand = ((hash, self._nearby.get(hash) or self._unstored.get(self.address(hash))) for hash in hashes)
-        found = {hash: block for hash, block in at_hand if block}
+        found = {hash: self._nearby[hash] for hash in self._nearby.keys() & hashes}
+        if self._unstored:
+            found |= {hash: block for hash in hashes if (block := self._unstored.get(self.address(hash)))}
         for secret in (self.secret, *self.other_secrets - {self.secret}):
             if wanted := {_core.object_address(hash, secret): hash for hash in hashes if hash not in found}:
                 rows = self.run(stored.read_file_objects, self.thread, [*wanted])
