@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 import ormsgpack
@@ -33,6 +34,7 @@ COPIED_RECORD = "copied"
 
 COMMIT_BYTES = 16 << 20  # of the source's rows
 COMMIT_ENTRIES = 2000
+SHORT_METADATA_BYTES = 256
 YOUNG_OBJECTS = 50 * COMMIT_ENTRIES
 THREAD_BYTES = 64 << 20  # of memory, before a long thread's cache is started afresh
 
@@ -59,6 +61,7 @@ class Inbound:
     ) -> None:
         self.source, self.store, self.tenant, self.tally = source, store, tenant, tally
         self.serializer, self.codec = translators(serde)
+        self._read_short_metadata = lru_cache(512)(_without_credentials)
         self._waiting: list[_Import] = []
         self._bytes = self._entries = 0
 
@@ -71,6 +74,10 @@ class Inbound:
                 self._commit()
             self.tally.show()
         self._commit()
+
+    def read_metadata(self, data: bytes) -> dict[str, Any]:
+        """It is often just a source and a step, and so the same in every thread. It must not be edited."""
+        return self._read_short_metadata(data) if len(data) <= SHORT_METADATA_BYTES else _without_credentials(data)
 
     def _copy(self, name: str) -> None:
         job = _Import(self, checked_name("thread id", name))
@@ -189,11 +196,7 @@ class _Import:
             checkpoint, size = self._join(row, body)
         else:
             checkpoint, size = self._load(body), len(body[1])
-        metadata = {
-            name: value
-            for name, value in json.loads(row.metadata).items()
-            if not (is_credential(name) and isinstance(value, str | int | float))
-        }
+        metadata = self._inbound.read_metadata(row.metadata)
         if not self._owner and (user := metadata.get("user_id")):
             self._owner = checked_name("user id", user)
         captured = CapturedCheckpoint(self._codec, self.thread, row.ns, row.parent, checkpoint, metadata, ())
@@ -277,6 +280,14 @@ class _Import:
         """Takes back a new thread, which would otherwise resume from an old step as if nothing were missing."""
         if self._is_new and self._version:
             self._inbound.store.run(self._inbound.tenant, moves.discard_thread, self.thread.name, self._version)
+
+
+def _without_credentials(metadata: bytes) -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in json.loads(metadata).items()
+        if not (is_credential(name) and isinstance(value, str | int | float))
+    }
 
 
 def _digest(outline: Outline) -> bytes:

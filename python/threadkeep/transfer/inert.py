@@ -25,16 +25,12 @@ from threadkeep.limits import UNTRUSTED_BYTES, UNTRUSTED_GROWTH
 from threadkeep.transfer import pickles
 
 LONG_ROW_BYTES = 32 << 10
-MEMO_BYTES = 32 << 20
+MEMO_BYTES = 1 << 20  # besides eight of the largest row; more would only crowd the processor's cache
 MEMO_ENTRY_BYTES = 1024
 
 _PACK = ormsgpack.OPT_NON_STR_KEYS | ormsgpack.OPT_PASSTHROUGH_DATACLASS | ormsgpack.OPT_REPLACE_SURROGATES
-_LOOKED_INTO = (
-    jsonplus.EXT_CONSTRUCTOR_POS_ARGS,
-    jsonplus.EXT_CONSTRUCTOR_KW_ARGS,
-    jsonplus.EXT_PYDANTIC_V1,
-    jsonplus.EXT_PYDANTIC_V2,
-)
+_MODELS = (jsonplus.EXT_PYDANTIC_V2, jsonplus.EXT_PYDANTIC_V1)
+_LOOKED_INTO = (*_MODELS, jsonplus.EXT_CONSTRUCTOR_POS_ARGS, jsonplus.EXT_CONSTRUCTOR_KW_ARGS)
 _MESSAGES = {shape[:2]: number for number, shape in enumerate(MESSAGE_SHAPES)}
 _OVERWRITE, _SEND = ([*shape[:2]] for shape in WRAPPER_SHAPES[1:])
 
@@ -69,7 +65,8 @@ class InertSerializer:
         tag, data = typed
         match tag:
             case "msgpack":
-                self._kept_bytes = max(self._kept_bytes, len(data))
+                if len(data) > self._kept_bytes:
+                    self._kept_bytes = len(data)
                 if self._memo_bytes > MEMO_BYTES + 8 * self._kept_bytes:
                     self._memo, self._memo_bytes, self._kept_bytes = {}, 0, 0
                 return self._vetted(data) if len(data) < LONG_ROW_BYTES else self._rows.decode(data, self._vetted)
@@ -115,15 +112,16 @@ class InertSerializer:
             payload = self._unpack(data) if code in _LOOKED_INTO else None
         except ormsgpack.MsgpackDecodeError:  # the default serializer does not fail on it either
             payload = None
-        match code, payload:
-            case jsonplus.EXT_PYDANTIC_V1 | jsonplus.EXT_PYDANTIC_V2, [str(module), str(name), dict(fields), *_]:
+        match payload:
+            case [str(), str(), dict(), *_] if code in _MODELS:
+                module, name, fields = payload[:3]
                 if self._opaques == opaques and (message := _message(module, name, fields)) is not None:
                     return message
                 if "content" in fields:
                     key, kind = identify(fields)
-            case jsonplus.EXT_CONSTRUCTOR_POS_ARGS, [*name, [node, arg, *timeout]] if name == _SEND:
+            case [*name, [node, arg, *timeout]] if code == jsonplus.EXT_CONSTRUCTOR_POS_ARGS and name == _SEND:
                 return Send(arg, node, *timeout)
-            case jsonplus.EXT_CONSTRUCTOR_KW_ARGS, [*name, {"value": value}] if name == _OVERWRITE:
+            case [*name, {"value": value}] if code == jsonplus.EXT_CONSTRUCTOR_KW_ARGS and name == _OVERWRITE:
                 return Overwrite(value)
         return Opaque("msgpack", ormsgpack.packb(ormsgpack.Ext(code, data)), key, kind)
 
