@@ -102,6 +102,7 @@ class Procedure:
         text = " ".join(step if isinstance(step, str) else step[0] for step in steps)
         self.takes_tenant = ":user" in text or ":project" in text
         self.arity = len(parameters)
+        self.blobs = [position for position, kind in enumerate(parameters.values(), 1) if kind == "BLOB"]
         self.parameters = parameters | ({"user": "TEXT", "project": "TEXT"} if self.takes_tenant else {})
         PROCEDURES[name] = self
 

@@ -119,7 +119,7 @@ class Hub(ForkAware):
 
     def publish(self, key: str, born: int, last: int, closed: bool, events: Sequence[Frozen], size: int) -> None:
         """Says where a stream ends, and what its newest events are if they are known."""
-        if (channel := self._channels.get(key)) is None:
+        if self._poller is None or (channel := self._channels.get(key)) is None:  # nobody waits
             return
         with self._lock:
             if channel.born == born and (last, closed) <= (channel.last, channel.closed):

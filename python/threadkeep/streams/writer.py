@@ -60,8 +60,6 @@ class Writer:
         chunks = [wrapper.open(chunk[-1], head.origin) for chunk in (*packs, *tail)]
         self._encoder = EventEncoder(head.base, head.last, chunks)
         self._inherited = newest  # a chunk has one author, so this writer begins another
-        self._newest_raw_bytes = 0
-        self.memory_bytes = 0
 
         # These cover what has been written since the restart.
         self._raw_bytes: int = sum(pack[0] for pack in packs) + sum(row[1] for row in tail)
@@ -70,6 +68,9 @@ class Writer:
         for after, row in zip([head.packed, *(row[0] for row in tail)], tail, strict=False):
             if not self._authors or self._authors[-1][1] != row[2]:
                 self._authors.append([after + 1, row[2]])
+        self._authors.append([head.last + 1, self.author])
+        self._raw_bytes_before_newest = self._raw_bytes
+        self.memory_bytes = self._loaded_bytes = 4096 + 128 * len(self._authors)
 
     def producer(self, address: Address, name: str) -> Producer:
         if self._producer is None or self._producer[0] != name:
@@ -117,20 +118,17 @@ class Writer:
             calls.append(self._put_chunk(address.key, after))
         if stamp:
             calls.append(stored.put_producer(address.key, self.version, stamp.producer, producer.dump()))
-        self.memory_bytes = 4096 + 128 * len(self._authors) + self._encoder.memory_bytes()
+        self.memory_bytes = self._loaded_bytes + self._encoder.memory_bytes()
         return calls
 
     def _encode(self, append: Append) -> list[tuple[Any, ...]]:
         """Returns the packs to put: for each a procedure, and its arguments from `last` on."""
         packs, taken = [], 0
         while taken < len(append.events):
-            if not self._authors or self._authors[-1][1] != self.author:
-                self._authors.append([self.last + 1, self.author])
             count, raw_bytes, is_ripe = self._encoder.push(append.events, taken)
             taken += count
             self.last += count
             self._raw_bytes += raw_bytes
-            self._newest_raw_bytes += raw_bytes
             if is_ripe:
                 packs.append(self._pack(restart=True))
         if (append.closes or append.packs or self._tail_room <= 0) and self.last > self.base:
@@ -138,20 +136,21 @@ class Writer:
         return packs
 
     def _put_chunk(self, key: str, after: int) -> Call:
-        chunk, raw_bytes, put = self._encoder.newest(), self._newest_raw_bytes, stored.put_newest
+        chunk, put = self._encoder.newest(), stored.put_newest
+        raw_bytes = self._raw_bytes - self._raw_bytes_before_newest
         if len(chunk) > NEWEST_BYTES:
             self._encoder.end_chunk()
-            self._newest_raw_bytes, self._tail_room, put = 0, self._tail_room - 1, stored.add_tail
+            self._raw_bytes_before_newest, self._tail_room, put = self._raw_bytes, self._tail_room - 1, stored.add_tail
         return put(key, self.version, after, self.last, raw_bytes, self.author, self._wrapper.close(chunk))
 
     def _pack(self, *, restart: bool) -> tuple[Any, ...]:
         data, raw_bytes = self._wrapper.close(self._encoder.pack()), self._raw_bytes
         authors = pack_block(ormsgpack.packb(self._authors), compress=len(self._authors) > 1)
         self._tail_room = _tail_room(0 if restart else len(data))
-        self._inherited, self._newest_raw_bytes = [], 0
         if restart:
             self._encoder.restart()
-            self.base, self._raw_bytes, self._authors = self.last, 0, []
+            self.base, self._raw_bytes, self._authors = self.last, 0, [[self.last + 1, self.author]]
+        self._inherited, self._raw_bytes_before_newest = [], self._raw_bytes
         return stored.put_pack_and_restart if restart else stored.put_pack, self.last, raw_bytes, authors, data
 
     def wrote(self, address: Address, event: int) -> bool:

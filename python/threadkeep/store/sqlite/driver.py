@@ -117,9 +117,12 @@ class SqliteDriver(Driver, ForkAware):
                 for start in range(0, len(calls), CALLS_PER_STATEMENT):
                     connection.execute(*call_statement(calls[start : start + CALLS_PER_STATEMENT]))
 
-        data_bytes = sum([len(value) for call in calls for value in call if type(value) is bytes])
+        log_bytes = COMMIT_BYTES
+        for call in calls:
+            for position in PROCEDURES[call[0]].blobs:
+                log_bytes += len(call[position])
         try:
-            self._write(run, COMMIT_BYTES + data_bytes)
+            self._write(run, log_bytes)
         except DiskFull:
             if not any(PROCEDURES[call[0]].frees for call in calls):
                 raise
