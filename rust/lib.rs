@@ -13,6 +13,7 @@ mod search;
 mod splice;
 mod stock;
 mod text;
+mod transcript;
 #[cfg(unix)]
 mod tree;
 mod wire;
@@ -38,6 +39,10 @@ mod _core {
     use crate::stock::RowDecoder;
     #[pymodule_export]
     use crate::text::{cap_carry, estimate_tokens};
+    #[pymodule_export]
+    use crate::transcript::identity::{fields_of, identify, key_of, key_of_id};
+    #[pymodule_export]
+    use crate::transcript::{CardLists, new_replies};
     #[cfg(unix)]
     #[pymodule_export]
     use crate::tree::{Listing, Objects, Scan, diff_hunks, object_address, parse_object};

@@ -21,9 +21,9 @@ pub struct Opaque {
     #[pyo3(get)]
     data: Py<PyBytes>,
     #[pyo3(get)]
-    key: i64,
+    pub key: i64,
     #[pyo3(get)]
-    kind: u8,
+    pub kind: u8,
 }
 
 #[pymethods]

@@ -41,6 +41,7 @@ use crate::block;
 use crate::error::Damage;
 use crate::items::cards::{self, Card};
 use crate::items::format::{self, Atom};
+use crate::items::runs::Runs;
 use crate::items::{LANES, Lane, Number, Reading, Unread, reach};
 
 pyo3::create_exception!(
@@ -73,7 +74,7 @@ pub struct Snapshot {
 
 #[pymethods]
 impl Snapshot {
-    fn rebuild<'py>(&self, py: Python<'py>, dialect: &Dialect) -> PyResult<Vec<Bound<'py, PyAny>>> {
+    pub fn rebuild<'py>(&self, py: Python<'py>, dialect: &Dialect) -> PyResult<Vec<Bound<'py, PyAny>>> {
         // Taken out meanwhile, since rebuilding runs Python code, and so may freeing a spare.
         let kept = &self.mirror.get().spares;
         let mut spares = std::mem::take(&mut *lock(kept));
@@ -112,6 +113,34 @@ pub struct Mirror {
 impl Mirror {
     fn state(&self) -> MutexGuard<'_, State> {
         lock(&self.state)
+    }
+
+    pub fn snapshot_of(this: &Bound<'_, Self>, numbers: &Runs) -> PyResult<Snapshot> {
+        Self::decoding(this, |decoder| Ok(decoder.sequence(false, numbers, 0)?.pieces))
+    }
+
+    /// The items that are here, from `first` to the end of its lane.
+    pub fn since(&self, lane: Lane, first: Number) -> Vec<Number> {
+        let shelf = &self.state().shelf;
+        shelf.present(first..shelf.next[lane as usize])
+    }
+
+    pub fn encode_list(&self, numbers: &Runs) -> Vec<u8> {
+        let mut out = Vec::new();
+        Atom::Sequence { is_dict: false, items: numbers.clone() }.write(&mut self.state().shelf, &mut out);
+        out
+    }
+
+    pub fn add_card(&self, card: Card) -> Number {
+        cards::add(&mut self.state().shelf, card)
+    }
+
+    pub fn cards(&self, numbers: &Runs) -> PyResult<Vec<Card>> {
+        let state = self.state();
+        let mut reading = Reading::of(&state.shelf);
+        let read = numbers.iter().filter_map(|number| cards::read(&state.shelf, number, &mut reading).transpose());
+        let cards = read.collect::<Result<_, _>>()?;
+        Ok(reading.finish(cards)?)
     }
 
     fn decoding(
@@ -174,7 +203,7 @@ impl Mirror {
     }
 
     fn decode_items(this: &Bound<'_, Self>, numbers: &Numbers) -> PyResult<Snapshot> {
-        Self::decoding(this, |decoder| Ok(decoder.sequence(false, &numbers.0, 0)?.pieces))
+        Self::snapshot_of(this, &numbers.0)
     }
 
     /// The items of an encoded `Each`, looking inside a wrapper; `None` for any other value.
@@ -184,9 +213,7 @@ impl Mirror {
 
     /// The encoded list of these items.
     fn write_numbers(&self, numbers: &Numbers) -> Vec<u8> {
-        let mut out = Vec::new();
-        Atom::Sequence { is_dict: false, items: numbers.0.clone() }.write(&mut self.state().shelf, &mut out);
-        out
+        self.encode_list(&numbers.0)
     }
 
     /// The item that is this string, among the values.
@@ -196,16 +223,13 @@ impl Mirror {
         state.shelf.add(Lane::Values, &bytes)
     }
 
-    fn add_card(&self, card: Card) -> Number {
-        cards::add(&mut self.state().shelf, card)
+    #[pyo3(name = "add_card")]
+    fn add_card_of(&self, fields: cards::Fields) -> Number {
+        self.add_card(fields.into())
     }
 
-    fn read_cards(&self, numbers: &Numbers) -> PyResult<Vec<Card>> {
-        let state = self.state();
-        let mut reading = Reading::of(&state.shelf);
-        let read = numbers.0.iter().filter_map(|number| cards::read(&state.shelf, number, &mut reading).transpose());
-        let cards = read.collect::<Result<_, _>>()?;
-        Ok(reading.finish(cards)?)
+    fn read_cards(&self, numbers: &Numbers) -> PyResult<Vec<cards::Fields>> {
+        Ok(self.cards(&numbers.0)?.into_iter().map(Into::into).collect())
     }
 
     /// Takes in a batch of items.

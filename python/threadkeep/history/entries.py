@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 from zlib import crc32
 
-from threadkeep import _core
+from threadkeep._core import key_of as key_of
 
 ROOT = ""
 """The namespace of the outermost graph."""
@@ -65,19 +65,15 @@ class Record(NamedTuple):
 
 Entry = Checkpoint | Writes | Record
 _KINDS: tuple[type[Entry], ...] = (Checkpoint, Writes, Record)
+_TAGS = {kind: (tag,) for tag, kind in enumerate(_KINDS)}
 
 
 def flatten(entries: Iterable[Entry]) -> list[tuple[Any, ...]]:
-    return [(_KINDS.index(type(entry)), *entry) for entry in entries]
+    return [_TAGS[type(entry)] + entry for entry in entries]
 
 
 def unflatten(rows: Iterable[Sequence[Any]]) -> list[Entry]:
     return [_KINDS[row[0]]._make(row[1:]) for row in rows]
-
-
-def key_of(name: object) -> int:
-    """The positive number that stands for a message's or a run's id."""
-    return _core.name_key(str(name).encode(errors="surrogatepass"))
 
 
 def mark(ns: str, record: str = "") -> int:

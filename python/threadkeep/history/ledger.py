@@ -7,11 +7,11 @@ is charged for none.
 from collections.abc import Sequence
 from typing import Any
 
-from threadkeep._core import Numbers
+from threadkeep._core import Numbers, new_replies
 from threadkeep.history.codec import INERT
 from threadkeep.history.draft import Draft
-from threadkeep.history.manifest import CARD_LANE, MESSAGE_LANES
-from threadkeep.history.messages import Kind, identify
+from threadkeep.history.manifest import CARD_LANE
+from threadkeep.history.messages import Kind
 from threadkeep.history.readable import Load, opened
 from threadkeep.history.reports import is_reported, message_charge
 from threadkeep.history.thread import Thread
@@ -27,14 +27,8 @@ def add_charge(draft: Draft, charge: Charge) -> None:
 
 def charge_new_messages(draft: Draft, since: Sequence[int], time_ms: int, load: Load | None) -> None:
     """For the replies numbered from `since` on, wherever they sit. Call it before they enter the transcript."""
-    thread = draft.thread
-    now = thread.mirror.next_numbers
-    for lane in MESSAGE_LANES:
-        if now[lane] != since[lane]:
-            for stored in thread.decode_items(thread.mirror.present(since[lane], now[lane])).rebuild(INERT):
-                key, kind = identify(stored)
-                if key and kind == Kind.ASSISTANT:
-                    charge_unless_inherited(draft, message_charge(key, time_ms, opened(stored, load)), load)
+    for key, reply in draft.thread.fetching(new_replies, draft.thread.mirror, INERT, since):
+        charge_unless_inherited(draft, message_charge(key, time_ms, opened(reply, load)), load)
 
 
 def charge_new_cards(draft: Draft, since: Sequence[int], load: Load | None) -> None:
@@ -55,9 +49,8 @@ def charge_unless_inherited(draft: Draft, charge: Charge, load: Load | None) -> 
     transcript = thread.derived.get(Transcript)
     if not isinstance(transcript, Transcript):
         transcript = Transcript.at(thread, head_lists(thread))
-    if (position := transcript.positions.get(charge.call_key)) is not None:
-        (number,) = transcript.entries.part(position, position + 1).tolist()
-        earlier = message_charge(0, 0, _fields(thread, transcript.cards[number].message, load))
+    if (message := transcript.message(charge.call_key)) is not None:
+        earlier = message_charge(0, 0, _fields(thread, message, load))
         if is_reported(earlier) or not is_reported(charge):
             return
     add_charge(draft, charge)

@@ -1,17 +1,17 @@
 """What the format knows about messages, without importing any framework."""
 
-import re
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from threadkeep import _core
-from threadkeep.history.entries import key_of
+from threadkeep._core import fields_of as fields_of
+from threadkeep._core import identify as identify
+from threadkeep._core import key_of_id as key_of_id
 
 MESSAGES = "messages"
 """The channel that a transcript follows."""
 
 MADE_UP_PREFIX = "tk-"
-_MADE_UP = re.compile(MADE_UP_PREFIX + "([0-9a-f]{16})")
+"""Of the id of a message that came without one. The rest is its key, which `key_of_id` reads back."""
 
 
 class Shape(NamedTuple):
@@ -49,48 +49,3 @@ class Kind(IntEnum):
     TOOL = 4
     SUMMARY = 5
     REMOVAL = 6
-
-
-_KINDS = {
-    **dict.fromkeys(["system", "developer", "SystemMessageChunk"], Kind.SYSTEM),
-    **dict.fromkeys(["user", "human", "HumanMessageChunk"], Kind.USER),
-    **dict.fromkeys(["assistant", "ai", "AIMessageChunk"], Kind.ASSISTANT),
-    **dict.fromkeys(["function_call", "custom_tool_call", "reasoning"], Kind.ASSISTANT),
-    **dict.fromkeys(["function_call_output", "custom_tool_call_output"], Kind.TOOL),
-    **dict.fromkeys(["tool", "function", "ToolMessageChunk"], Kind.TOOL),
-    "remove": Kind.REMOVAL,
-}
-REMOVE_ALL = key_of("__remove_all__")
-
-
-def fields_of(message: Any) -> dict[str, Any]:
-    """A message in any of the forms that LangGraph accepts, as a dict."""
-    if isinstance(message, dict):
-        return message
-    if isinstance(message, str):
-        return {"role": "user", "content": message}
-    if isinstance(message, list | tuple):
-        return {"role": message[0], "content": message[1]} if len(message) == 2 else {}
-    fields = getattr(message, "__dict__", {})
-    return fields if "content" in fields else {}
-
-
-def key_of_id(id: object) -> int:
-    """The key in a message's card. An id that was made up for a message without one stands for the key that it had."""
-    made_up = type(id) is str and id.startswith(MADE_UP_PREFIX) and _MADE_UP.fullmatch(id)
-    return int.from_bytes(bytes.fromhex(made_up[1]), signed=True) if made_up else key_of(id)
-
-
-def identify(message: Any) -> tuple[int, int]:
-    """The key of a message's id, or 0 if it has none, and its `Kind`."""
-    if type(message) is _core.Opaque:
-        return message.key, message.kind
-    fields = fields_of(message)
-    role, extra, id = fields.get("role") or fields.get("type"), fields.get("additional_kwargs"), fields.get("id")
-    kind = _KINDS.get(role, Kind.OTHER) if isinstance(role, str) else Kind.OTHER
-    if isinstance(extra, dict) and extra.get("lc_source") == "summarization":
-        kind = Kind.SUMMARY
-    elif kind == Kind.USER and type(content := fields.get("content")) is list and content:
-        is_result = isinstance(content[0], dict) and content[0].get("type") == "tool_result"
-        kind = Kind.TOOL if is_result else kind  # Anthropic's results come as the user's message
-    return key_of_id(id) if isinstance(id, str | int) and id != "" else 0, kind

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from operator import attrgetter
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar, TypeVarTuple
 
 import ormsgpack
 
@@ -19,7 +19,7 @@ from threadkeep.store import EVERYONE, Store
 from threadkeep.store.sql import Row
 from threadkeep.store.threads import read_blocks, read_log
 
-A = TypeVar("A")
+A = TypeVarTuple("A")
 R = TypeVar("R")
 
 THREAD_BYTES = 4096
@@ -239,11 +239,11 @@ class Thread:
                 self._page_bytes += pack.size
         return [self.pages[pack.key] for pack in packs]
 
-    def fetching(self, read: Callable[[A], R], argument: A) -> R:
-        """Calls a method of the mirror, first fetching whatever items it lacks."""
+    def fetching(self, read: Callable[[*A], R], *arguments: *A) -> R:
+        """Calls something that reads the mirror, first fetching whatever items it lacks."""
         while True:
             try:
-                return read(argument)
+                return read(*arguments)
             except _core.Missing as missing:
                 wanted = self.manifest.segments_of(missing.args[0])
                 # Long strings' chunks only turn out to be missing later; a few are cheaper than a second request.

@@ -101,7 +101,7 @@ class GraphAppend:
         return True
 
     def _unknown(self, thread: Thread) -> list[str]:
-        known = Transcript.at(thread, head_lists(thread)).positions
+        known = Transcript.at(thread, head_lists(thread))
         return [id for id in self._plain if key_of_id(id) not in known]
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -39,7 +38,12 @@ class Items(NamedTuple):
 
     thread: Thread
     stored: Snapshot
-    named: Container[int]  # the keys of the ids that the transcript goes by; the SDK's own are not among them
+    transcript: Transcript
+
+    def goes_by(self, id: object) -> bool:
+        """Whether the transcript names a message so. The SDK's own ids are not among those."""
+        with self.thread.lock:
+            return key_of(id) in self.transcript
 
 
 class AgentsSession:
@@ -125,7 +129,7 @@ class AgentsSession:
             items = [item for item in items if id(item) not in left_out]
         for item in marked:
             for name in _OWN_FIELDS.intersection(item):
-                if key_of(item[name]) in found.named if name == "id" else isinstance(item[name], str | list):
+                if found.goes_by(item[name]) if name == "id" else isinstance(item[name], str | list):
                     del item[name]
         return items
 
@@ -158,7 +162,7 @@ def _last_items(thread: Thread, limit: int | None) -> Items:
     refuse_graph(thread)
     transcript = Transcript.at(thread, head.current(thread).lists)
     start = 0 if limit is None else max(0, len(transcript.shown) - max(0, limit))
-    return Items(thread, thread.decode_items(transcript.shown.part(start)), transcript.positions)
+    return Items(thread, thread.decode_items(transcript.shown.part(start)), transcript)
 
 
 def _as_item(mail: Mail) -> dict[str, Any]:

@@ -70,7 +70,7 @@ def annotate(session: Session, message_id: str, meta: Mapping[str, Any]) -> None
     key, packed = key_of_id(message_id), details.pack(session._engine.codec, details.checked(meta))
 
     def change(draft: Draft) -> None:
-        if key not in Transcript.at(draft.thread, head_lists(draft.thread)).positions:
+        if key not in Transcript.at(draft.thread, head_lists(draft.thread)):
             raise NotFound(f"the session {session.id!r} has no message {message_id!r}")
         message_meta.add(draft, key, packed)
 
