@@ -79,7 +79,7 @@ class Job(Generic[T]):
 class Batcher(ForkAware, Generic[T]):
     """Group commit: hands `handle` all the jobs that arrived while it was busy, in order.
 
-    A blocking caller that finds it idle handles its own job, and so pays for no thread switch.
+    Blocking callers take turns to handle a batch, so one that finds it idle pays for no thread switch.
     """
 
     def __init__(self, handle: Callable[[list[Job[T]]], None]) -> None:
@@ -91,20 +91,24 @@ class Batcher(ForkAware, Generic[T]):
     def after_fork_in_child(self) -> None:
         self._lock = threading.Lock()
         self._waiting: list[Job[T]] = []
-        self._busy = False
+        self._leader: object = None  # who handles the queue: a caller's job, the worker or nobody
 
     def run(self, request: T) -> Any:
         job = Job(request)
-        job.turn = threading.Lock()
-        job.turn.acquire()
-        if self._enqueue(job):
-            try:
+        try:
+            with self._lock:
+                self._waiting.append(job)
+                if self._leader is None:
+                    self._leader = job
+                else:
+                    job.turn = threading.Lock()
+                    job.turn.acquire()
+            if job.turn is not None:
+                job.turn.acquire()
+            if self._leader is job:
                 self._handle_waiting()
-            finally:
-                if self._has_more():
-                    self._start_worker()
-        else:
-            job.turn.acquire()
+        finally:
+            self._leave(job)
         return job.outcome()
 
     async def arun(self, request: T) -> Any:
@@ -113,31 +117,40 @@ class Batcher(ForkAware, Generic[T]):
 
         job = Job(request)
         job.future = asyncio.get_running_loop().create_future()
-        if self._enqueue(job):
-            self._start_worker()
+        self._enqueue(job)
         await job.future
         return job.outcome()
 
     def post(self, request: T) -> None:
         """Has the job done without waiting for it."""
-        if self._enqueue(Job(request)):
-            self._start_worker()
+        self._enqueue(Job(request))
 
     def close(self) -> None:
         """Waits for the jobs that a worker has taken on."""
         self._worker.close()
 
-    def _enqueue(self, job: Job[T]) -> bool:
-        """True if the caller must see to it that the queue is handled."""
+    def _enqueue(self, job: Job[T]) -> None:
         with self._lock:
             self._waiting.append(job)
-            was_idle, self._busy = not self._busy, True
-        return was_idle
+            if self._leader is not None:
+                return
+            self._leader = self._worker
+        self._start_worker()
 
-    def _has_more(self) -> bool:
+    def _leave(self, job: Job[T]) -> None:
+        """Passes the lead on, if the caller has it."""
         with self._lock:
-            self._busy = bool(self._waiting)
-            return self._busy
+            job.turn = None  # so that one who was interrupted is not given it
+            if self._leader is not job:
+                return
+            for waiting in self._waiting:
+                if waiting.turn is not None:
+                    self._leader = waiting
+                    waiting.turn.release()
+                    return
+            self._leader = leader = self._worker if self._waiting else None
+        if leader is not None:
+            self._start_worker()
 
     def _start_worker(self) -> None:
         try:
@@ -146,9 +159,12 @@ class Batcher(ForkAware, Generic[T]):
             self._drain()
 
     def _drain(self) -> None:
-        self._handle_waiting()
-        while self._has_more():
+        while True:
             self._handle_waiting()
+            with self._lock:
+                if not self._waiting:
+                    self._leader = None
+                    return
 
     def _handle_waiting(self) -> None:
         with self._lock:
@@ -172,8 +188,8 @@ def wake(jobs: list[Job[T]]) -> None:
     for job in jobs:
         if job.future is not None:
             by_loop.setdefault(job.future.get_loop(), []).append(job.future)
-        elif job.turn is not None:
-            job.turn.release()
+        elif (turn := job.turn) is not None:
+            turn.release()
     for loop, futures in by_loop.items():
         try:
             loop.call_soon_threadsafe(_resolve, futures)

@@ -1,6 +1,6 @@
 """Adding checkpoints to a thread, and working out what their writes and ancestors amount to."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 from threadkeep._core import Numbers
@@ -33,28 +33,33 @@ class DeltaHistory(NamedTuple):
 
 
 def pending_writes(thread: Thread, ns: str, id: str) -> list[Pending]:
-    standing: dict[tuple[str, int], Pending] = {}
-    for writes in thread.writes(ns, id):
+    return _standing(thread.writes(ns, id))
+
+
+def _standing(calls: list[Writes], channels: Container[str] | None = None) -> list[Pending]:
+    """The rows that no other took the place of, of these channels or of all."""
+    standing: dict[tuple[str, int], Pending | None] = {}
+    for writes in calls:
         for row in writes.rows:
             if writes.replaces or (writes.task, row[0]) not in standing:
-                standing[writes.task, row[0]] = Pending(writes.path, writes.task, *row)
-    return sorted(standing.values())
+                is_wanted = channels is None or row[1] in channels
+                standing[writes.task, row[0]] = Pending(writes.path, writes.task, *row) if is_wanted else None
+    return sorted(filter(None, standing.values()))
 
 
 def delta_histories(thread: Thread, ns: str, start: str | None, channels: Iterable[str]) -> dict[str, DeltaHistory]:
     """Follows parents from the checkpoint `start`, itself included, until each channel has a value."""
     writes: dict[str, list[Pending]] = {channel: [] for channel in channels}
     seeds: dict[str, Checkpoint] = {}
-    unseeded, visited = set(writes), set()
-    while unseeded and start and start not in visited and (checkpoint := thread.checkpoint(ns, start)):
-        visited.add(start)
-        for write in reversed(pending_writes(thread, ns, start)):
-            if write.channel in unseeded:
-                writes[write.channel].append(write)
-        for channel in unseeded & checkpoint.channels.keys():
-            seeds[channel] = checkpoint
-            unseeded.remove(channel)
-        start = checkpoint.parent
+    unseeded = set(writes)
+    for checkpoint, calls in thread.ancestry(ns, start):
+        for write in reversed(_standing(calls, unseeded)):
+            writes[write.channel].append(write)
+        if not unseeded.isdisjoint(checkpoint.channels):
+            seeds |= dict.fromkeys(unseeded.intersection(checkpoint.channels), checkpoint)
+            unseeded.difference_update(seeds)
+        if not unseeded:
+            break
     return {channel: DeltaHistory(seeds.get(channel), found[::-1]) for channel, found in writes.items()}
 
 

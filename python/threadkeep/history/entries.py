@@ -1,6 +1,7 @@
 """What a thread stores besides items. Values in them are encoded, and may name items."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 from zlib import crc32
 
@@ -76,6 +77,7 @@ def unflatten(rows: Iterable[Sequence[Any]]) -> list[Entry]:
     return [_KINDS[row[0]]._make(row[1:]) for row in rows]
 
 
+@lru_cache(maxsize=256)
 def mark(ns: str, record: str = "") -> int:
     """What a pack's listing says if it may hold this namespace's checkpoints, or this record."""
     return crc32(f"{ns}\0{record}".encode(errors="surrogatepass"))

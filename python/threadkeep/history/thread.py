@@ -272,11 +272,13 @@ class Thread:
     # Finding entries
 
     def _pages_for(self, ns: str, id: str) -> list[Page]:
-        if id > self.newest_packed:
-            return [self.tail]
-        wanted = mark(ns)
-        packs = [pack for pack in self.manifest.packs if pack.first <= id <= pack.last and wanted in pack.marks]
-        return [*self.load_packs(packs), self.tail]
+        """Those that may hold a checkpoint's entries, oldest first."""
+        pages = []
+        if id <= self.newest_packed:
+            for pack in self.manifest.packs:
+                if pack.first <= id <= pack.last and mark(ns) in pack.marks:
+                    pages.append(self.pages.get(pack.key) or self.load_packs([pack])[0])
+        return [*pages, self.tail]
 
     def checkpoint(self, ns: str, id: str) -> Checkpoint | None:
         found = self.tail.checkpoints.get((ns, id))
@@ -288,6 +290,21 @@ class Thread:
     def writes(self, ns: str, id: str) -> list[Writes]:
         """In order of arrival."""
         return [writes for page in self._pages_for(ns, id) for writes in page.writes.get((ns, id), ())]
+
+    def ancestry(self, ns: str, id: str | None) -> Iterator[tuple[Checkpoint, list[Writes]]]:
+        """This checkpoint and then each one's parent, with their writes."""
+        passed = set()
+        while id and id not in passed:
+            passed.add(id)
+            key, checkpoint = (ns, id), None
+            writes: list[Writes] = []
+            for page in self._pages_for(ns, id):
+                checkpoint = page.checkpoints.get(key, checkpoint)
+                writes += page.writes.get(key, ())
+            if checkpoint is None:
+                return
+            yield checkpoint, writes
+            id = checkpoint.parent
 
     def record(self, ns: str, name: str) -> Record | None:
         if found := self.tail.records.get((ns, name)):
