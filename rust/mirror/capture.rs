@@ -13,6 +13,7 @@ use super::dialect::{Dialect, Shape};
 use super::leaf::Leaf;
 use super::objects::{PausedCollector, elements, entries, model_state};
 use super::outlines::outline;
+use super::trail::Trail;
 use super::tree::{Node, Sequence, Token, digest};
 use crate::block::check_size;
 use crate::error::Damage;
@@ -75,11 +76,13 @@ pub struct Capture<'a, 'py> {
     mirror: &'a Mirror,
     collector: PausedCollector,
     tokens: Vec<Token>,
+    trail: &'a mut Trail,
 }
 
 impl<'a, 'py> Capture<'a, 'py> {
-    pub fn new(py: Python<'py>, dialect: &'a Dialect, mirror: &'a Mirror) -> Self {
-        Capture { py, dialect, mirror, collector: PausedCollector::new(py), tokens: Vec::with_capacity(64) }
+    pub fn new(py: Python<'py>, dialect: &'a Dialect, mirror: &'a Mirror, trail: &'a mut Trail) -> Self {
+        trail.restart();
+        Capture { py, dialect, mirror, trail, collector: PausedCollector::new(py), tokens: Vec::with_capacity(64) }
     }
 
     pub fn root(&mut self, value: &Bound<'py, PyAny>) -> PyResult<Node> {
@@ -189,7 +192,7 @@ impl<'a, 'py> Capture<'a, 'py> {
             return Ok(None);
         }
         let reloaded = self.collector.resumed(|| reload.bind(self.py).call1((message,)))?;
-        if starts_with(self.dialect, seen, std::slice::from_ref(&reloaded)) {
+        if starts_with(self.dialect, self.trail, seen, std::slice::from_ref(&reloaded)) {
             outline.inspect(|&outline| self.dialect.unchanged.insert(outline));
             return Ok(None);
         }
@@ -270,13 +273,14 @@ impl<'a, 'py> Capture<'a, 'py> {
             if cut == Cut::Messages { guess.values == 1 } else { (guess.values as usize).is_multiple_of(stride) }
         };
         let mut sequence = Sequence::new(cut == Cut::Dict, if cut == Cut::Messages { values.len() } else { 0 });
+        self.trail.reserve(if cut == Cut::Messages { values.len() } else { 0 });
         let start = self.tokens.len();
         let (mut rest, mut slice_values, mut slice_bytes) = (values, 0, 0);
         while !rest.is_empty() {
             if slice_values == 0
                 && let Some(guess) = sequence.pieces.last().and_then(|last| last.follower())
                 && fits(&guess)
-                && starts_with(self.dialect, &guess, rest)
+                && starts_with(self.dialect, self.trail, &guess, rest)
             {
                 rest = &rest[guess.values as usize..];
                 sequence.push(guess);

@@ -10,13 +10,14 @@ use pyo3::prelude::*;
 use super::dialect::Dialect;
 use super::identity::is_identical;
 use super::objects::{elements, entries, model_state};
+use super::trail::Trail;
 use super::tree::{Node, Token};
 
 /// Whether the first of `live` are the node's values.
 #[inline(always)]
-pub fn starts_with(dialect: &Dialect, node: &Node, live: &[Bound<'_, PyAny>]) -> bool {
+pub fn starts_with(dialect: &Dialect, trail: &mut Trail, node: &Node, live: &[Bound<'_, PyAny>]) -> bool {
     live.get(..node.values as usize).is_some_and(|live| {
-        is_identical::<false>(dialect, node, live) || all_match(dialect, &mut node.tokens.iter(), live)
+        is_identical::<false>(dialect, trail, node, live) || all_match(dialect, &mut node.tokens.iter(), live)
     })
 }
 
@@ -48,12 +49,13 @@ fn container_matches(dialect: &Dialect, token: &Token, tokens: &mut Iter<Token>,
             class.as_ptr() == live.get_type_ptr().cast()
                 && model_state(live).is_some_and(|state| all_match(dialect, tokens, &state))
         }
-        Token::Item(node) => starts_with(dialect, node, slice::from_ref(live)),
+        Token::Item(node) => all_match(dialect, &mut node.tokens.iter(), slice::from_ref(live)),
         Token::Sequence(sequence) => {
             let contents = if sequence.is_dict { entries(live) } else { elements(live, dialect.keeps_tuples) };
             contents.as_deref().filter(|all| all.len() == sequence.length).is_some_and(|mut rest| {
                 sequence.pieces.iter().all(|piece| {
-                    rest.split_off(..piece.values as usize).is_some_and(|part| starts_with(dialect, piece, part))
+                    rest.split_off(..piece.values as usize)
+                        .is_some_and(|part| all_match(dialect, &mut piece.tokens.iter(), part))
                 })
             })
         }

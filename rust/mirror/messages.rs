@@ -8,6 +8,7 @@ use pyo3::types::{PyDict, PyFrozenSet, PySet, PyString, PyType};
 
 use super::layout::{self, basic_size, holders};
 use super::objects::{Contents, entries, fields};
+use super::trail::Trail;
 
 /// Where the instances of a class keep one of its `__slots__`.
 #[derive(Clone, Copy)]
@@ -80,9 +81,17 @@ impl MessageClass {
 
     /// The same, if that can be told from pointers alone.
     #[inline(always)]
-    pub fn fields_in_place<'a, 'py>(&self, message: &'a Bound<'py, PyAny>) -> Option<&'a [Bound<'py, PyAny>]> {
-        layout::entries(self.get(message, self.extra)?).filter(|extras| extras.is_empty())?;
-        layout::entries(fields(message)?).filter(|fields| self.names_all(fields, |key, name| key.is(name)))
+    pub fn fields_in_place<'a, 'py>(
+        &self,
+        trail: &mut Trail,
+        message: &'a Bound<'py, PyAny>,
+    ) -> Option<&'a [Bound<'py, PyAny>]> {
+        let (extras, dict) = (self.get(message, self.extra)?, fields(message)?);
+        let fields = layout::entries(dict)?;
+        trail.pass_object(&extras);
+        trail.pass_object(&dict);
+        trail.pass::<3, _>(fields);
+        (layout::entries(extras)?.is_empty() && self.names_all(fields, |key, name| key.is(name))).then_some(fields)
     }
 
     #[inline(always)]

@@ -17,6 +17,7 @@ mod objects;
 mod outlines;
 mod rebuild;
 mod spares;
+mod trail;
 mod tree;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -36,6 +37,7 @@ pub use self::numbers::Numbers;
 use self::objects::PausedCollector;
 use self::rebuild::Rebuild;
 use self::spares::Spares;
+use self::trail::Trail;
 use self::tree::{Node, Token};
 use crate::block;
 use crate::error::Damage;
@@ -65,6 +67,14 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Takes the value out meanwhile, for work that runs Python code. Another user finds it empty.
+fn borrowing<T: Default, R>(kept: &Mutex<T>, work: impl FnOnce(&mut T) -> R) -> R {
+    let mut value = std::mem::take(&mut *lock(kept));
+    let result = work(&mut value);
+    std::mem::swap(&mut *lock(kept), &mut value);
+    result
+}
+
 /// Some values, as they were at one moment.
 #[pyclass(frozen, module = "threadkeep._core")]
 pub struct Snapshot {
@@ -75,14 +85,10 @@ pub struct Snapshot {
 #[pymethods]
 impl Snapshot {
     pub fn rebuild<'py>(&self, py: Python<'py>, dialect: &Dialect) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        // Taken out meanwhile, since rebuilding runs Python code, and so may freeing a spare.
-        let kept = &self.mirror.get().spares;
-        let mut spares = std::mem::take(&mut *lock(kept));
-        let mut rebuild = Rebuild::new(py, dialect, &mut spares);
-        let values = self.roots.iter().map(|root| rebuild.node(root)).collect();
-        drop(rebuild);
-        std::mem::swap(&mut *lock(kept), &mut spares);
-        values
+        borrowing(&self.mirror.get().spares, |spares| {
+            let mut rebuild = Rebuild::new(py, dialect, spares);
+            self.roots.iter().map(|root| rebuild.node(root)).collect()
+        })
     }
 
     /// The values as bytes. Items that are new get their numbers now.
@@ -108,6 +114,7 @@ impl Snapshot {
 pub struct Mirror {
     state: Mutex<State>,
     spares: Mutex<Spares>,
+    trail: Mutex<Trail>,
 }
 
 impl Mirror {
@@ -172,7 +179,7 @@ impl Mirror {
     #[getter]
     fn weight(&self) -> usize {
         let state = self.state();
-        state.shelf.weight() + state.index.weight + lock(&self.spares).weight()
+        state.shelf.weight() + state.index.weight + lock(&self.spares).weight() + lock(&self.trail).weight()
     }
 
     /// The number that each lane's next item will get.
@@ -187,8 +194,10 @@ impl Mirror {
     }
 
     fn capture<'py>(this: &Bound<'py, Self>, dialect: &Dialect, values: Vec<Bound<'py, PyAny>>) -> PyResult<Snapshot> {
-        let mut capture = Capture::new(this.py(), dialect, this.get());
-        let roots = values.iter().map(|value| capture.root(value).map(Arc::new)).collect::<PyResult<_>>()?;
+        let roots = borrowing(&this.get().trail, |trail| {
+            let mut capture = Capture::new(this.py(), dialect, this.get(), trail);
+            values.iter().map(|value| capture.root(value).map(Arc::new)).collect::<PyResult<_>>()
+        })?;
         Ok(Snapshot { mirror: this.clone().unbind(), roots })
     }
 

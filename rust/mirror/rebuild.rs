@@ -23,6 +23,7 @@ pub struct Rebuild<'a, 'py> {
 
 impl<'a, 'py> Rebuild<'a, 'py> {
     pub fn new(py: Python<'py>, dialect: &'a Dialect, spares: &'a mut Spares) -> Self {
+        spares.begin_read();
         Rebuild { py, dialect, spares, collector: PausedCollector::new(py) }
     }
 

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::dialect::Dialect;
 use super::identity::is_identical;
+use super::trail::Trail;
 use super::tree::Node;
 
 /// About what a message's containers take.
@@ -13,20 +14,28 @@ const SPARE_BYTES: usize = 1600;
 
 /// By the serial of the node that each was built from.
 #[derive(Default)]
-pub struct Spares(FxHashMap<u64, Py<PyAny>>);
+pub struct Spares {
+    messages: FxHashMap<u64, Py<PyAny>>,
+    trail: Trail,
+}
 
 impl Spares {
     pub fn weight(&self) -> usize {
-        self.0.len() * SPARE_BYTES
+        self.messages.len() * SPARE_BYTES + self.trail.weight()
+    }
+
+    pub fn begin_read(&mut self) {
+        self.trail.restart();
+        self.trail.reserve(self.messages.len());
     }
 
     pub fn keep(&mut self, node: &Node, message: &Bound<'_, PyAny>) {
-        self.0.insert(node.serial, message.clone().unbind());
+        self.messages.insert(node.serial, message.clone().unbind());
     }
 
     #[inline]
-    pub fn reusable<'py>(&self, py: Python<'py>, dialect: &Dialect, node: &Node) -> Option<Bound<'py, PyAny>> {
-        let message = self.0.get(&node.serial)?.bind(py);
-        is_identical::<true>(dialect, node, std::slice::from_ref(message)).then(|| message.clone())
+    pub fn reusable<'py>(&mut self, py: Python<'py>, dialect: &Dialect, node: &Node) -> Option<Bound<'py, PyAny>> {
+        let message = self.messages.get(&node.serial)?.bind(py);
+        is_identical::<true>(dialect, &mut self.trail, node, std::slice::from_ref(message)).then(|| message.clone())
     }
 }
