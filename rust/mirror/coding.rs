@@ -81,13 +81,21 @@ pub struct Decoder<'a, 'py> {
     py: Python<'py>,
     state: &'a mut State,
     pub reading: Reading,
+    /// Tokens are gathered here, so that a node's are allocated once and at their size.
+    scratch: Vec<Token>,
     /// Recent short strings by digest: their bytes, ending in their length, and their object.
     words: [Option<([u8; SHARED_TEXT_BYTES + 1], Bound<'py, PyAny>)>; SHARED_TEXTS],
 }
 
 impl<'a, 'py> Decoder<'a, 'py> {
     pub fn new(py: Python<'py>, state: &'a mut State) -> Self {
-        Decoder { py, reading: Reading::of(&state.shelf), state, words: [const { None }; SHARED_TEXTS] }
+        Decoder {
+            py,
+            reading: Reading::of(&state.shelf),
+            state,
+            scratch: Vec::new(),
+            words: [const { None }; SHARED_TEXTS],
+        }
     }
 
     /// `None` if it needs items that are absent.
@@ -96,7 +104,7 @@ impl<'a, 'py> Decoder<'a, 'py> {
             return Err(Damage("items are nested too deeply").into());
         }
         let absent_before = self.reading.absent.len();
-        let (mut reader, mut tokens) = (Reader(bytes), Vec::with_capacity(bytes.len().min(32)));
+        let (mut reader, mut tokens) = (Reader(bytes), std::mem::take(&mut self.scratch));
         let mut packed_bytes = 0;
         while !reader.is_empty() {
             self.reading.spend(OBJECT_BYTES)?;
@@ -124,7 +132,8 @@ impl<'a, 'py> Decoder<'a, 'py> {
         if self.reading.absent.len() > absent_before {
             return Ok(None);
         }
-        let mut node = Node::new(tokens, is_message)?;
+        let mut node = Node::new(tokens.drain(..).collect(), is_message)?;
+        self.scratch = tokens;
         node.unfolded += packed_bytes;
         Ok(Some(node))
     }
@@ -132,6 +141,10 @@ impl<'a, 'py> Decoder<'a, 'py> {
     pub fn sequence(&mut self, is_dict: bool, numbers: &Runs, depth: u32) -> PyResult<Sequence> {
         self.reading.spend(numbers.len() as u64 * OBJECT_BYTES)?;
         let mut sequence = Sequence::new(is_dict, numbers.len().min(1 << 16));
+        if numbers.len() > self.state.numbered.len() {
+            self.state.numbered.reserve(sequence.pieces.capacity());
+            self.state.index.reserve(sequence.pieces.capacity());
+        }
         for number in numbers.iter() {
             if let Some(node) = self.item(number, depth)? {
                 sequence.link(node);

@@ -11,7 +11,7 @@ use crate::items::format::Atom;
 
 const OBJECT_BYTES: usize = 48;
 /// How much of each end of a long string goes into its digest.
-const SAMPLE_BYTES: usize = 1024;
+const SAMPLE_BYTES: usize = 240;
 
 /// A value as a serializer wrote it. A message also has the key of its id, and its kind.
 #[pyclass(frozen, module = "threadkeep._core")]

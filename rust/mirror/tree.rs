@@ -251,6 +251,10 @@ impl Index {
         is_same.then(|| known.clone())
     }
 
+    pub fn reserve(&mut self, nodes: usize) {
+        self.nodes.reserve(nodes);
+    }
+
     pub fn insert(&mut self, node: Node) -> Arc<Node> {
         let node = Arc::new(node);
         self.weight += node.weight();
