@@ -11,6 +11,7 @@ use super::wrap::Wrap;
 
 pub const MAX_BASES: usize = 64;
 const MAX_BASES_BYTES: usize = 16 << 20;
+const SMALL_DELETION: usize = 64;
 /// Each hunk applied in place moves part of the base, so more than these are applied to a copy.
 const HUNKS_IN_PLACE: usize = 8;
 
@@ -80,11 +81,15 @@ pub struct State {
     pub bases: VecDeque<Base>,
     pub bases_bytes: usize,
     pub literals: Literals,
+    large_deletions: u64,
 }
 
 impl State {
     /// Makes the event the newest base. It takes the place of its own base unless it dropped much
     /// of it, so that interleaved messages and kinds of event each keep one.
+    ///
+    /// Two kinds around one long snapshot drop little of each other, and would trade envelopes for ever.
+    /// So any large deletion may keep its base, ever more seldom in case it is only a field that changes.
     pub fn apply(&mut self, edit: &Edit) {
         match edit.base {
             None => {
@@ -114,7 +119,9 @@ impl State {
     fn edit_to_front(&mut self, index: usize, edit: &Edit) {
         let old = &self.bases[index].bytes;
         let deleted: usize = edit.hunks.iter().map(|hunk| hunk.old.len()).sum();
-        let replaces = deleted <= (old.len() / 4).max(64);
+        self.large_deletions += u64::from(deleted > SMALL_DELETION);
+        let replaces =
+            deleted <= SMALL_DELETION || (deleted <= old.len() / 4 && !self.large_deletions.is_power_of_two());
         if replaces && edit.hunks.len() <= HUNKS_IN_PLACE {
             self.bases_bytes -= old.len();
             (0..index).rev().for_each(|before| self.bases.swap(before, before + 1));

@@ -157,6 +157,22 @@ fn snapshots_take_linear_space() {
 }
 
 #[test]
+fn kinds_of_event_around_one_long_snapshot_each_keep_a_base() {
+    let words = |seed: usize, count: usize| (0..count).map(|n| format!("{:x} ", (seed + n).pow(3) % 65_521)).collect();
+    for sizes in [&[100, 1][..], &[1, 100], &[100, 100], &[40, 100, 70]] {
+        let (mut encoder, mut snapshot): (_, String) = (Encoder::new(1), words(0, 5000));
+        for step in 0..200 {
+            let kind = step % sizes.len();
+            let envelope: String = words(10_000 + 1000 * kind, sizes[kind]);
+            snapshot.push_str("more ");
+            encoder.push(Kind::Text, format!("{envelope}<{snapshot}>").as_bytes());
+            assert!(step < 20 || encoder.newest().len() < 60, "{sizes:?}, {step}");
+            encoder.end_chunk();
+        }
+    }
+}
+
+#[test]
 fn a_flipped_bit_or_a_missing_chunk_is_damage() {
     let events = conversation(12);
     let mut tails = append(&mut Encoder::new(1), &events);
