@@ -19,8 +19,10 @@ MAX_DEPTH = 200
 """Of an event, and of a value that is taken apart. A saver hands a deeper one whole to its serializer."""
 
 MAX_LIST_ITEMS = 1 << 24
+"""Of a list that is taken apart. A longer one also goes to the serializer."""
+
 MAX_UNFOLDED_BYTES = 16 << 30
-"""Of a value that is taken apart, counting what it repeats each time. A larger one also goes to the serializer."""
+"""Of a value that is taken apart, counting what it repeats each time."""
 
 OBJECT_BYTES = 64
 """What each list, dict, string or number counts for in limits on memory, besides its text."""

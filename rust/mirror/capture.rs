@@ -14,10 +14,10 @@ use super::leaf::Leaf;
 use super::objects::{PausedCollector, elements, entries, model_state};
 use super::outlines::outline;
 use super::trail::Trail;
-use super::tree::{Node, Sequence, Token, digest};
+use super::tree::{Node, Sequence, TOO_LARGE, Token, digest};
 use crate::block::check_size;
-use crate::error::Damage;
-use crate::limits::{MAX_DEPTH, MAX_VALUE_BYTES};
+use crate::error::{Damage, InvalidInput};
+use crate::limits::{MAX_DEPTH, MAX_UNFOLDED_BYTES, MAX_VALUE_BYTES};
 
 /// A value of this size is worth a number of its own.
 const ITEM_BYTES: usize = 192;
@@ -55,8 +55,12 @@ impl From<PyErr> for Stop {
 }
 
 impl From<Damage> for Stop {
-    fn from(_: Damage) -> Self {
-        Stop::Unfit
+    fn from(damage: Damage) -> Self {
+        if damage != TOO_LARGE {
+            return Stop::Unfit;
+        }
+        // A serializer would write out all that it repeats.
+        Stop::Python(InvalidInput::new_err(format!("a value unfolds past the limit of {MAX_UNFOLDED_BYTES} bytes")))
     }
 }
 

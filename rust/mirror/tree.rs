@@ -12,6 +12,7 @@ use crate::items::Number;
 use crate::limits::{MAX_DEPTH, MAX_LIST_ITEMS, MAX_UNFOLDED_BYTES, OBJECT_BYTES};
 
 const UNNUMBERED: Number = Number::MAX;
+pub const TOO_LARGE: Damage = Damage("a value is too large");
 
 /// A value is a flat series of tokens, each container before its contents.
 pub enum Token {
@@ -176,8 +177,11 @@ impl Node {
         if level > 0 || values == 0 {
             return Err(Damage("a value is cut short"));
         }
-        if depth > MAX_DEPTH || unfolded > MAX_UNFOLDED_BYTES {
-            return Err(Damage("a value is nested too deeply or is too large"));
+        if unfolded > MAX_UNFOLDED_BYTES {
+            return Err(TOO_LARGE);
+        }
+        if depth > MAX_DEPTH {
+            return Err(Damage("a value is nested too deeply"));
         }
         Ok(Node {
             digest: digest(&tokens),

@@ -3,9 +3,6 @@
 import functools
 import io
 import re
-import resource
-import signal
-import sys
 from pathlib import Path
 
 import ormsgpack
@@ -13,21 +10,19 @@ import pytest
 
 import threadkeep
 from tests.damage import forging
+from tests.damage.caps import capped, needs_linux
 from tests.damage.forging import batch, checkpoint, log_block, number, opaque, runs, varint
 from tests.damage.support import outcome
-from tests.saver.support import Writer, fresh_processes, running, stored, thread
+from tests.saver.support import Writer, stored, thread
+from tests.sessions.support import user
 from threadkeep import _core, limits
 from threadkeep.errors import Damaged, InvalidInput, Unserializable
 from threadkeep.transfer.inert import InertSerializer
 
-CAP_BYTES = 768 << 20
-CAP_CPU_SECONDS = 20
 MESSAGES, VALUES, CARDS, PARTS, CHUNKS = 0, 2, 3, 4, 5
 ITEM, SEQUENCE, LIST = b"\x0c", b"\x0d", b"\x08"
 LIMITS = ("MAX_", "UNTRUSTED_", "OBJECT_", "SERIALIZED_")  # the other constants are defaults
 UNITS = {"": 1, " KiB": 1 << 10, " MiB": 1 << 20, " GiB": 1 << 30}
-
-needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a cap on memory")
 
 
 def test_the_core_and_the_manual_state_the_same_limits():
@@ -36,18 +31,6 @@ def test_the_core_and_the_manual_state_the_same_limits():
     page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text(encoding="utf-8")
     rows = re.findall(r"^\| `(\w+)` \| ([\d,]+)( \wiB)? \|", page, re.MULTILINE)
     assert {name: int(figure.replace(",", "")) * UNITS[unit] for name, figure, unit in rows} == stated
-
-
-def under_caps(work, *arguments):
-    used = int(re.search(r"VmData:\s*(\d+)", Path("/proc/self/status").read_text())[1]) << 10
-    resource.setrlimit(resource.RLIMIT_DATA, (used + CAP_BYTES,) * 2)
-    signal.setitimer(signal.ITIMER_PROF, CAP_CPU_SECONDS)
-    work(*arguments)
-
-
-def capped(work, *arguments):
-    with running(fresh_processes().Process(target=under_caps, args=(work, *arguments))):
-        pass
 
 
 def nested(depth):
@@ -142,10 +125,6 @@ def test_trying_again_earns_no_more_allowance(sqlite_url):
                 cached.refresh()
 
 
-def user(content):
-    return {"role": "user", "content": content}
-
-
 def at_and_past_each_limit(path):
     with threadkeep.open(path) as db:
         session, stream = db.session(), db.stream("events")
@@ -159,6 +138,7 @@ def at_and_past_each_limit(path):
             (lambda n: stream.append(nested(n)), limits.MAX_DEPTH, 1),
             (lambda n: session.append(user(nested(n))), limits.MAX_DEPTH - 5, 5),
             (lambda n: _core.estimate_tokens(nested(n)), limits.MAX_MEASURED_DEPTH - 1, 3),
+            (lambda n: session.run(lease_seconds=n), limits.MAX_LEASE_SECONDS, 1),
             (counts, limits.MAX_CALL_TOKENS, 1),
         ]:
             call(within)
