@@ -20,8 +20,9 @@ from urllib.parse import urlsplit
 
 import psycopg
 
+from tests.patience import PATIENCE_S
+
 HOST = "127.0.0.1"
-START_TIMEOUT_S = 60
 
 
 class NotInstalled(Exception):
@@ -87,7 +88,7 @@ class _Server:
         log = self.folder / "log"
         with log.open("ab") as output:
             self._process = subprocess.Popen(self.command, stdout=output, stderr=output, **self._account)
-        deadline = time.monotonic() + START_TIMEOUT_S
+        deadline = time.monotonic() + PATIENCE_S
         while self._process.poll() is None and time.monotonic() < deadline:
             with suppress(psycopg.OperationalError):
                 self.sql("SELECT 1")

@@ -1,7 +1,6 @@
 """Whole programs of the kinds that threadkeep is for, on scripted models."""
 
 import asyncio
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,6 +13,7 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import SummarizationMiddleware
 
 import threadkeep
+from tests.runs.support import post
 from tests.sessions.support import calling, reply, texts
 from tests.usage.support import Scripted
 
@@ -36,19 +36,9 @@ async def test_a_chat_server_and_its_sidebar(db, create):
     agent = create(model, [], checkpointer=db.saver(), middleware=[summarizer, db.middleware()])
     agent = agent.with_config(callbacks=[db.meter()])
 
-    async def post(user, sid, text, request_id):
-        s = await db.aio.for_user(user).session(sid, create=True)
-        await s.send(text, id=request_id)
-        with suppress(threadkeep.Busy):
-            while await s.inbox():
-                async with s.run() as run:
-                    async for chunk, meta in agent.astream({"messages": []}, run.config, stream_mode="messages"):
-                        if meta["langgraph_node"] == "model":
-                            await run.emit(chunk.text)
-
     for number, text in enumerate(["a refund, please", "two", "three"]):
-        await post("ann", "chat", text, number)
-    await asyncio.gather(*(post("ann", "chat", text, text) for text in ("four", "four", "five")))
+        await post(db, agent, text, number)
+    await asyncio.gather(*(post(db, agent, text, text) for text in ("four", "four", "five")))
 
     me = db.for_user("ann")
     ((title, status, total),) = [(s.title, s.status, s.usage().total) for s in me.sessions(limit=20)]

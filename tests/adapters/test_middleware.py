@@ -1,5 +1,4 @@
 import asyncio
-from contextlib import suppress
 
 import pytest
 from langchain.agents import create_agent
@@ -8,7 +7,7 @@ from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.types import Command
 
 import threadkeep
-from tests.runs.support import Echo, build, drain, endings, texts
+from tests.runs.support import Echo, build, drain, endings, post, texts
 
 KINDS = pytest.mark.parametrize("kind", ["create_agent", "deepagents"])
 DURABILITIES = pytest.mark.parametrize("durability", ["sync", "async", "exit"])
@@ -18,18 +17,7 @@ DURABILITIES = pytest.mark.parametrize("durability", ["sync", "async", "exit"])
 @pytest.mark.anyio
 async def test_a_chat_server_answers_posts_that_race(db, kind):
     agent = build(db, kind)
-
-    async def post(user, sid, text, request_id):
-        s = await db.aio.for_user(user).session(sid, create=True)
-        await s.send(text, id=request_id)
-        with suppress(threadkeep.Busy):
-            while await s.inbox():
-                async with s.run() as run:
-                    async for chunk, meta in agent.astream({"messages": []}, run.config, stream_mode="messages"):
-                        if meta["langgraph_node"] == "model":
-                            await run.emit(chunk.text)
-
-    await asyncio.gather(*(post("ann", "chat", f"question {n % 6}", n % 6) for n in range(12)))
+    await asyncio.gather(*(post(db, agent, f"question {n % 6}", n % 6) for n in range(12)))
     s = db.for_user("ann").session("chat")
     assert sorted(texts(s, "user")) == [f"question {n}" for n in range(6)]
     assert texts(s)[-1] == f"re: {texts(s, 'user')[-1]}"

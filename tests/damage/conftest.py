@@ -3,14 +3,13 @@ import shutil
 
 import pytest
 
+from tests.damage import repeatable
 from tests.damage.support import populate
 
 
 @pytest.fixture(scope="session")
 def sound_file(tmp_path_factory):
-    path = tmp_path_factory.mktemp("sound") / "history.db"
-    populate(path)
-    return path
+    return repeatable.make(populate, tmp_path_factory.mktemp("sound") / "history.db")
 
 
 @pytest.fixture

@@ -51,6 +51,11 @@ def test_a_flip_in_the_row_that_leads_to_the_log_is_found(copies, truth, column,
     assert errors_among(found, truth).keys() == found.keys()
 
 
+def fails_its_check(path):
+    with threadkeep.open(path) as db:
+        return not db.check().ok
+
+
 @seeds
 def test_a_flip_anywhere_in_the_file(copies, truth, seed):
     rng, noticed = random.Random(seed), 0
@@ -62,7 +67,10 @@ def test_a_flip_anywhere_in_the_file(copies, truth, seed):
         data[at] ^= 1 << rng.randrange(8)
         path.write_bytes(data)
         found = outcome(read_all, path)
-        noticed += isinstance(found, ThreadkeepError) or bool(errors_among(found, truth))
+        if isinstance(found, dict) and any(found[name, "latest"] is None for name in THREADS):
+            assert fails_its_check(path)  # a key has no checksum, so a flip in one hides its thread
+        else:
+            noticed += isinstance(found, ThreadkeepError) or bool(errors_among(found, truth))
     assert noticed
 
 

@@ -6,18 +6,23 @@ import shutil
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 import threadkeep
+from tests.damage import repeatable
 from tests.damage.support import mutated, seeds, sql
 from tests.saver.support import chat, dialogue, say, texts, thread
 
 CASES = 30
 
 
+def populate(path):
+    with SqliteSaver.from_conn_string(path) as stock:
+        for name in ("bad", "good"):
+            say(chat(stock), thread(name), "a", "b")
+
+
 @seeds
 def test_a_spoiled_row_fails_only_its_own_thread(tmp_path, seed):
     rng, failures = random.Random(seed), 0
-    with SqliteSaver.from_conn_string(str(tmp_path / "sound.db")) as stock:
-        for name in ("bad", "good"):
-            say(chat(stock), thread(name), "a", "b")
+    repeatable.make(populate, tmp_path / "sound.db")
     for case in range(CASES):
         source = shutil.copy(tmp_path / "sound.db", tmp_path / f"{case}.db")
         table, column = rng.choice([("checkpoints", "checkpoint"), ("checkpoints", "metadata"), ("writes", "value")])

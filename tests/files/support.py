@@ -30,10 +30,6 @@ def picture(root):
     return found
 
 
-def texts(session):
-    return [message.text for message in session.messages()]
-
-
 def on_disk(url):
     """The database's files, read by another process: closing one here would drop SQLite's locks."""
     return subprocess.run(["cat", *Path(url).parent.iterdir()], capture_output=True, check=True).stdout

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from tests.files.support import edit, say, texts, write
+from tests.files.support import edit, say, write
+from tests.sessions.support import texts
 from threadkeep.cli import main
 
 

@@ -16,9 +16,9 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Command, interrupt
 
 import threadkeep
-from tests.files.support import edit, picture, texts, write
+from tests.files.support import edit, picture, write
 from tests.saver.support import add_batches
-from tests.sessions.support import Scripted
+from tests.sessions.support import Scripted, texts
 
 CONFIG = {"configurable": {"thread_id": "t"}}
 CHANNELS = {

@@ -10,7 +10,8 @@ import time
 import pytest
 
 import threadkeep
-from tests.files.support import edit, picture, say, texts, write
+from tests.files.support import edit, picture, say, write
+from tests.sessions.support import texts
 
 NAMES = ["a", "b.txt", "with space", "new\nline", "-dash", "é中", os.fsdecode(b"\xff\xfe"), 'q"\\*']
 

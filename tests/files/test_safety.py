@@ -8,7 +8,8 @@ import sys
 import pytest
 
 import threadkeep
-from tests.files.support import edit, in_process, picture, say, texts, write
+from tests.files.support import edit, in_process, picture, say, write
+from tests.sessions.support import texts
 
 
 def test_other_peoples_files_are_left_alone(s, db, root):

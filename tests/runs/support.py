@@ -5,37 +5,34 @@ import os
 import signal
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 
 from deepagents import create_deep_agent
 from langchain.agents import create_agent
-from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
-from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import tool
 from pydantic import Field
 
+import threadkeep
+from tests.models import FakeModel
 
-class Echo(BaseChatModel):
+FORK = multiprocessing.get_context("fork")
+
+
+class Echo(FakeModel):
     """Calls `work` when told to, and otherwise repeats the last message. Like a provider, it refuses a broken turn."""
 
     seen: list = Field(default_factory=list)
     meanwhile: Callable = lambda: None
 
-    @property
-    def _llm_type(self):
-        return "echo"
-
-    def bind_tools(self, tools, **options):
-        return self
-
-    def _generate(self, messages, stop=None, run_manager=None, **options):
+    def answer(self, messages):
         assert_calls_answered(messages)
         self.seen.append([message.text for message in messages if message.type != "system"])
         self.meanwhile()
         reply = AIMessage(f"re: {messages[-1].text}")
         if messages[-1].type == "human" and messages[-1].text.startswith("work"):
             reply = AIMessage("", tool_calls=[{"name": "work", "args": {}, "id": uuid.uuid4().hex}])
-        return ChatResult(generations=[ChatGeneration(message=reply)])
+        return reply
 
 
 def assert_calls_answered(messages):
@@ -62,6 +59,18 @@ def drain(agent, session, **options):
             agent.invoke({"messages": []}, run.config, **options)
 
 
+async def post(db, agent, text, request_id):
+    """What a chat server does with a request of Ann's."""
+    s = await db.aio.for_user("ann").session("chat", create=True)
+    await s.send(text, id=request_id)
+    with suppress(threadkeep.Busy):
+        while await s.inbox():
+            async with s.run() as run:
+                async for chunk, meta in agent.astream({"messages": []}, run.config, stream_mode="messages"):
+                    if meta["langgraph_node"] == "model":
+                        await run.emit(chunk.text)
+
+
 def texts(session, role=None):
     return [message.text for message in session.messages() if role in (None, message.role)]
 
@@ -77,7 +86,7 @@ def die():
 
 
 def start(work, *arguments):
-    process = multiprocessing.get_context("fork").Process(target=work, args=arguments)
+    process = FORK.Process(target=work, args=arguments)
     process.start()
     return process
 

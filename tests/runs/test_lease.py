@@ -1,6 +1,4 @@
 import asyncio
-import os
-import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -10,14 +8,8 @@ import pytest
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 
 import threadkeep
-from tests.runs.support import build, die, drain, endings, start, texts, was_killed
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 20
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
+from tests.patience import PATIENCE_S, eventually
+from tests.runs.support import FORK, build, die, drain, endings, start, texts, was_killed
 
 
 def test_one_holder_at_a_time(db):
@@ -48,21 +40,22 @@ def test_racing_runs_never_overlap(db):
 
 def test_a_lease_is_renewed_while_its_holder_is_silent(db):
     s = db.session()
-    with s.run(lease_seconds=0.6):
-        time.sleep(1.3)
-        assert db.session(s.id).status == "running"
+    with s.run(lease_seconds=0.3):
+        time.sleep(0.4)  # so it has expired, unless it has been renewed
+        eventually(lambda: db.session(s.id).status == "running")
 
 
 @pytest.mark.parametrize("write", ["append", "saver", "emit"])
 def test_a_holder_that_was_replaced_writes_nothing(db, write):
     s = db.session()
-    agent = build(db)
+    agent, asleep, replaced = build(db), FORK.Event(), FORK.Event()
 
     def sleeper():
         with pytest.raises(threadkeep.Fenced), s.run(lease_seconds=0.1) as run:
             db._engine.keeper.close()  # so that only the database can tell it
-            eventually(s.events)  # frozen in mid-commit, it would keep the database locked
-            os.kill(os.getpid(), signal.SIGSTOP)
+            eventually(s.events)
+            asleep.set()
+            assert replaced.wait(PATIENCE_S)
             if write == "emit":
                 run.emit("stale")
             else:
@@ -71,10 +64,10 @@ def test_a_holder_that_was_replaced_writes_nothing(db, write):
 
     process = start(sleeper)
     try:
-        os.waitpid(process.pid, os.WUNTRACED)
+        assert asleep.wait(PATIENCE_S)
         eventually(lambda: db.session(s.id).status == "interrupted")
         with s.run() as run:
-            os.kill(process.pid, signal.SIGCONT)
+            replaced.set()
             process.join()
             run.emit("fresh")
     finally:

@@ -21,10 +21,8 @@ from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.graph import START, StateGraph, add_messages
 
+from tests.patience import PATIENCE_S
 from threadkeep.langgraph import ThreadkeepSaver
-
-CHILD_TIMEOUT = 90
-BLOCKED_AFTER = 20
 
 
 @dataclass(frozen=True)
@@ -179,11 +177,11 @@ def unblocked(function, *args, release=None):
             future.set_exception(error)
 
     threading.Thread(target=run, daemon=True).start()
-    if not wait([future], BLOCKED_AFTER).done:
+    if not wait([future], PATIENCE_S).done:
         if release:
             release()
-            wait([future], BLOCKED_AFTER)
-        pytest.fail(f"{function.__name__} is still blocked after {BLOCKED_AFTER} s")
+            wait([future], PATIENCE_S)
+        pytest.fail(f"{function.__name__} is still blocked after {PATIENCE_S} s")
     return future.result()
 
 
@@ -203,7 +201,7 @@ def running(*processes, exit_code=0):
         for process in processes:
             process.start()
         yield
-        deadline = time.monotonic() + CHILD_TIMEOUT
+        deadline = time.monotonic() + PATIENCE_S
         for process in processes:
             process.join(max(0, deadline - time.monotonic()))
         codes = [process.exitcode for process in processes]
@@ -211,5 +209,5 @@ def running(*processes, exit_code=0):
         for process in processes:
             if process.is_alive():
                 process.kill()
-                process.join(CHILD_TIMEOUT)
+                process.join(PATIENCE_S)
     assert codes == [exit_code] * len(processes), f"child exit codes {codes} (None: timed out); see captured stderr"

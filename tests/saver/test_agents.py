@@ -8,15 +8,14 @@ import pytest
 from deepagents import create_deep_agent
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware, SummarizationMiddleware
-from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
-from langchain_core.outputs import ChatGeneration, ChatResult
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph, add_messages
 from langgraph.types import Command, Send, interrupt
 from pydantic import BaseModel
 
+from tests.models import FakeModel
 from tests.saver.support import DeltaState, add_batches, ai, ask, contents, pipeline, thread
 from threadkeep.history import pruning
 
@@ -28,15 +27,10 @@ def pay(amount: str) -> str:
     return f"paid {amount}"
 
 
-class Obedient(BaseChatModel):
+class Obedient(FakeModel):
     """Calls the tool that the last message names, or else says how many messages it has seen."""
 
-    _llm_type = property(lambda self: "obedient")
-
-    def bind_tools(self, tools, **options):
-        return self
-
-    def _generate(self, messages, stop=None, run_manager=None, **options):
+    def answer(self, messages):
         verb, _, rest = str(messages[-1].text).partition(" ")
         arguments = {
             "pay": {"amount": rest},
@@ -44,7 +38,7 @@ class Obedient(BaseChatModel):
             "write_file": {"file_path": f"/{rest}", "content": rest * 99},
         }.get(verb)
         calls = [{"name": verb, "args": arguments, "id": f"call-{verb}-{rest}"}] if arguments else []
-        return ChatResult(generations=[ChatGeneration(message=AIMessage(f"seen {len(messages)}", tool_calls=calls))])
+        return AIMessage(f"seen {len(messages)}", tool_calls=calls)
 
 
 def summarising(saver):

@@ -8,8 +8,8 @@ from contextlib import ExitStack
 import pytest
 from langchain_core.messages import HumanMessage, RemoveMessage
 
+from tests.patience import PATIENCE_S
 from tests.saver.support import (
-    CHILD_TIMEOUT,
     Opener,
     ai,
     all_channels,
@@ -92,7 +92,7 @@ def test_two_savers_interleaved(open_saver, schema):
 def start_worker(openers, barrier, name):
     try:
         for open_saver in openers:
-            barrier.wait(CHILD_TIMEOUT)
+            barrier.wait(PATIENCE_S)
             with open_saver() as saver:
                 say(chat(saver), thread(name), name)
     except BaseException:
@@ -129,7 +129,7 @@ def test_saver_inherited_by_fork(open_saver, how):
             graph.invoke(ask(line), thread())
 
     def child():
-        assert go.wait(CHILD_TIMEOUT)
+        assert go.wait(PATIENCE_S)
         turn("child")
 
     with ExitStack() as parent:

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from tests import servers
+from tests.patience import PATIENCE_S, PATIENT
 from tests.saver.support import Opener, Writer, ai, chat, dialogue, fresh_processes, noise, running, say, texts, thread
 
 WORKERS, STEPS = 8, 30
@@ -15,7 +16,7 @@ def write_through_a_restart(opener, name, halfway):
         own, shared, messages = Writer(saver, name), Writer(saver, "shared"), []
         for step in range(STEPS):
             if step == STEPS // 2:
-                halfway.wait(60)
+                halfway.wait(PATIENCE_S)
             messages.append(ai(f"{name} {step}"))
             own.put({"messages": messages})
             saver.put_writes(shared.put({"messages": messages}), [("notes", messages[-1].content)], "task")
@@ -23,10 +24,11 @@ def write_through_a_restart(opener, name, halfway):
 
 
 def test_eight_processes_lose_nothing_through_a_restart(postgres, postgres_url):
-    opener, context, names = Opener(postgres_url), fresh_processes(), [f"worker {n}" for n in range(WORKERS)]
+    opener, context = Opener(f"{postgres_url}&{PATIENT}"), fresh_processes()
+    names = [f"worker {n}" for n in range(WORKERS)]
     halfway = context.Barrier(WORKERS + 1)
     with running(*(context.Process(target=write_through_a_restart, args=(opener, name, halfway)) for name in names)):
-        halfway.wait(60)
+        halfway.wait(PATIENCE_S)
         postgres.restart()
 
     def said(found):

@@ -1,7 +1,6 @@
 """Pruning, `keep`, `delete_for_runs` and deleting: what goes, what stays, and what the disk holds afterwards."""
 
 import sqlite3
-import time
 from contextlib import closing
 from typing import Annotated, TypedDict
 
@@ -12,6 +11,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 
 import threadkeep
+from tests.patience import eventually
 from tests.saver.support import (
     DeltaState,
     PlainState,
@@ -184,9 +184,7 @@ def test_erasure_follows_once_a_reader_has_left(open_file):
         saver.delete_thread("t")
         assert saver.get_tuple(thread()) is None and open_file.holds("top-secret")
         reader.execute("ROLLBACK")
-        deadline = time.monotonic() + 20
-        while open_file.holds("top-secret"):
-            assert time.monotonic() < deadline
+        eventually(lambda: not open_file.holds("top-secret"))
 
 
 @all_channels

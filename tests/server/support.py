@@ -1,7 +1,7 @@
 import httpx
-from langchain_core.messages import AIMessage
 from langgraph.checkpoint.base import empty_checkpoint
-from langgraph.graph import START, MessagesState, StateGraph
+
+from tests.patience import PATIENCE_S
 
 
 def config(thread="t"):
@@ -17,14 +17,6 @@ def get(saver, thread="t"):
     return saver.get_tuple(config(thread)).checkpoint["channel_values"]["value"]
 
 
-def chat(saver):
-    """A graph that answers "x" with "re x"."""
-    graph = StateGraph(MessagesState)
-    graph.add_node("reply", lambda state: {"messages": [AIMessage(f"re {state['messages'][-1].content}")]})
-    graph.add_edge(START, "reply")
-    return graph.compile(checkpointer=saver)
-
-
 def say(graph, text, thread="t"):
     """Returns the whole conversation."""
     return [message.content for message in graph.invoke({"messages": [text]}, config(thread))["messages"]]
@@ -33,8 +25,6 @@ def say(graph, text, thread="t"):
 def client_of(url, token):
     headers = {"authorization": f"Bearer {token}"} if token else {}
     # Loading the system's certificates takes longer than most of these tests.
-    return httpx.Client(base_url=f"{url.rstrip('/')}/api/", headers=headers, trust_env=False, verify=False, timeout=20)
-
-
-def user(text):
-    return {"role": "user", "content": text}
+    return httpx.Client(
+        base_url=f"{url.rstrip('/')}/api/", headers=headers, trust_env=False, verify=False, timeout=PATIENCE_S
+    )

@@ -6,8 +6,9 @@ import pytest
 from click.testing import CliRunner
 
 import threadkeep
+from tests.saver.support import chat
 from tests.server.hosting import TOKEN, Running
-from tests.server.support import chat, config, get, put, say
+from tests.server.support import config, get, put, say
 from threadkeep import Forbidden, InvalidInput, NotFound
 from threadkeep.cli import main
 from threadkeep.langgraph import ThreadkeepSaver
@@ -108,7 +109,7 @@ def test_a_limit_that_means_nothing_is_refused(db, options):
 
 
 def test_only_the_servers_own_token_manages_tokens(http_url, connect):
-    made = connect(http_url).tokens.create(expires_in=60)
+    made = connect(http_url).tokens.create(expires_in=3600)
     tokens = connect(http_url, token=made.secret).tokens
     for attempt in (tokens.create, tokens.list, lambda: tokens.revoke(made.id)):
         with pytest.raises(Forbidden, match="own token"):

@@ -7,8 +7,10 @@ import pytest
 from langchain_core.messages import AIMessage
 
 import threadkeep
+from tests.saver.support import chat
 from tests.server.hosting import TOKEN
-from tests.server.support import chat, client_of, config, say, user
+from tests.server.support import client_of, config, say
+from tests.sessions.support import user
 from threadkeep.server import create_app
 
 

@@ -20,8 +20,10 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
 import threadkeep
+from tests.patience import PATIENT
+from tests.saver.support import chat
 from tests.server.hosting import HOST, TOKEN, Running
-from tests.server.support import chat, config, get, put, say
+from tests.server.support import config, get, put, say
 from tests.servers import Proxy, free_port
 from threadkeep import Closed, InvalidInput, StorageError, WrongFormat
 from threadkeep.server import create_app
@@ -52,10 +54,11 @@ def test_bytes_per_step_do_not_grow_with_the_history(http_url):
     def bytes_per_turn(history):
         chance, thread = random.Random(0), str(history)
         graph.invoke({"messages": [chance.randbytes(200).hex() for _ in range(history)]}, config(thread))
+        one_by_one = config(thread) | {"max_concurrency": 1}  # or chance decides which writes share a request
         sizes = []
         for _ in range(9):
             proxy.reset()
-            graph.invoke({"messages": [chance.randbytes(200).hex()]}, config(thread), durability="sync")
+            graph.invoke({"messages": [chance.randbytes(200).hex()]}, one_by_one, durability="sync")
             sizes.append(proxy.sent + proxy.received)
         return sorted(sizes)[4]
 
@@ -79,13 +82,14 @@ def test_a_lost_reply_loses_and_repeats_nothing(http_url, local, connect, after)
 
 
 def test_a_client_outlasts_a_server_that_is_killed(sqlite_url, connect):
+    port = free_port()
     with ThreadPoolExecutor(1) as background:
-        with serve_command(sqlite_url, token=TOKEN) as (_, printed):
+        with serve_command(sqlite_url, port, TOKEN) as (_, printed):
             assert TOKEN not in json.dumps(printed)
-            graph = chat(connect(printed["url"], token=TOKEN).saver())
+            graph = chat(connect(f"{printed['url']}?{PATIENT}", token=TOKEN).saver())
             say(graph, "a")
         waiting = background.submit(say, graph, "b")
-        with serve_command(sqlite_url, printed["url"].rpartition(":")[2], TOKEN):
+        with serve_command(sqlite_url, port, TOKEN):
             assert waiting.result() == ["a", "re a", "b", "re b"]
 
 

@@ -5,7 +5,6 @@ import logging
 import os
 import resource
 import socket
-import time
 from base64 import b64decode
 from contextlib import contextmanager
 from datetime import timedelta
@@ -16,8 +15,10 @@ import pytest
 import threadkeep
 from benches import followers
 from benches.remote import serving
+from tests.patience import eventually
 from tests.server.hosting import TOKEN, Running
 from tests.server.support import client_of
+from tests.upkeep.support import change
 from threadkeep.server import create_app, events
 
 
@@ -107,13 +108,15 @@ def test_a_session_is_followed_until_it_is_deleted(api, local):
 @pytest.mark.parametrize("ending", ["revoked", "expired"])
 def test_a_token_that_ends_ends_its_followers_and_no_others(direct_url, http_host, ending):
     with threadkeep.open(direct_url) as db, http_host.serving(direct_url) as url, client_of(url, None) as api:
-        lasting, token = db.tokens.create(), db.tokens.create(expires_in=1.5 if ending == "expired" else None)
+        lasting, token = db.tokens.create(), db.tokens.create(expires_in=3600)
         with (
             following(api, stream="s", token=token.secret) as ended,
             following(api, stream="s", token=lasting.secret) as kept,
         ):
             if ending == "revoked":
                 db.tokens.revoke(token.id)
+            else:
+                change(db, "UPDATE tk.tokens SET expires_at = 1 WHERE id = :id", id=token.id)
             assert [(kind, data["error"]) for _, kind, data in ended] == [("failure", "Forbidden")]
             db.stream("s").close(["still here"])
             assert list(kept) == [(1, "message", "still here"), END]
@@ -144,10 +147,7 @@ def test_a_follower_that_leaves_is_let_go(local):
             next(seen)
             assert local._engine.streams.hub._channels
         assert api.head("events?stream=s").status_code == 200
-        deadline = time.monotonic() + 10
-        while local._engine.streams.hub._channels:
-            assert time.monotonic() < deadline
-            time.sleep(0.01)
+        eventually(lambda: not local._engine.streams.hub._channels)
 
 
 def test_a_stalled_client_holds_up_neither_others_nor_the_shutdown(sqlite_url, capfd):

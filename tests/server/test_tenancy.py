@@ -16,7 +16,8 @@ from contextlib import ExitStack
 import pytest
 
 import threadkeep
-from tests.server.support import chat, config, say
+from tests.saver.support import chat
+from tests.server.support import config, say
 from tests.store.support import ask, run
 from threadkeep.store import EVERYONE, Tenant, Write, postings, search, threads, tokens
 from threadkeep.store.sql import COLUMN_TYPES, OPERATIONS, PROCEDURES, SETTINGS, TABLES, Operation

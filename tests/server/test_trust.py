@@ -10,7 +10,8 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 import threadkeep
-from tests.server.support import chat, config, get, put, say
+from tests.saver.support import chat
+from tests.server.support import config, get, put, say
 from threadkeep import Forbidden, Sealed
 from threadkeep.history.serializers import codec_for
 from threadkeep.sessions import details

@@ -7,8 +7,9 @@ import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.patience import PATIENCE_S
 from tests.server.hosting import TOKEN, Running
-from tests.server.support import user
+from tests.sessions.support import reply, user
 from threadkeep.server import create_app
 
 MARKUP = '<img src="x" onerror="document.title=1"><b class="planted">bold</b>'
@@ -18,7 +19,7 @@ OFFLINE = [
     "--no-proxy-server",
 ]
 
-expect.set_options(timeout=15_000)
+expect.set_options(timeout=1000 * PATIENCE_S)
 
 
 @pytest.fixture(scope="module")
@@ -34,6 +35,7 @@ def page(browser):
     """Fails a test whose page throws, breaks its policy or asks another host for anything."""
     faults = []
     with browser.new_context(viewport={"width": 1200, "height": 800}) as context:
+        context.set_default_timeout(1000 * PATIENCE_S)
         page = context.new_page()
         page.on("pageerror", faults.append)
         page.on(
@@ -48,10 +50,6 @@ def page(browser):
 def link(http_url):
     """Without the slash after the prefix, as people type it."""
     return f"{http_url}#token={TOKEN}"
-
-
-def reply(text, **more):
-    return {"role": "assistant", "content": text, **more}
 
 
 def test_the_page_has_a_strict_policy(http_url):

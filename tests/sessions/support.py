@@ -1,7 +1,6 @@
 """Graphs of each kind of channel, and builders of messages."""
 
 import pickle
-from pathlib import Path
 from typing import Annotated, TypedDict
 
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
@@ -12,6 +11,7 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.graph import START, StateGraph
 from langgraph.graph.message import add_messages
 
+from tests.saver.support import Opener
 from threadkeep import _core
 from threadkeep.store import threads
 
@@ -100,5 +100,5 @@ def stored_bytes(db, thread):
     return b"".join(map(_core.unpack_block, blocks)) + repr(dump).encode()
 
 
-def file_bytes(sqlite_url):
-    return b"".join(path.read_bytes() for path in Path(sqlite_url).parent.iterdir())
+def in_files(sqlite_url, text):
+    return Opener(sqlite_url).holds(text)

@@ -20,7 +20,7 @@ from tests.sessions.support import (
     calling,
     config,
     counting_graph,
-    file_bytes,
+    in_files,
     reply,
     result,
     stored_bytes,
@@ -51,7 +51,7 @@ def test_no_copy_is_left_and_the_graph_goes_on(sqlite_url, channel, form):
         session, checkpoints = db.session("chat"), len(list(graph.get_state_history(config("chat"))))
         assert b"hunter2" in stored_bytes(db, "chat")
         session.forget(session.messages()[0].id)
-        assert b"hunter2" not in stored_bytes(db, "chat") + file_bytes(sqlite_url)
+        assert b"hunter2" not in stored_bytes(db, "chat") and not in_files(sqlite_url, "hunter2")
         assert len(list(graph.get_state_history(config("chat")))) == checkpoints
         assert ask(graph, "chat", "more") == [GONE, "seen 1", "next", "seen 3", "more", "seen 5"] == texts(session)
 
@@ -99,16 +99,16 @@ def test_a_forgotten_call_keeps_its_result_and_leaves_the_carry(db):
 def test_a_calls_arguments_go_from_pending_writes_and_subgraphs(db):
     inner = counting_graph(None)
 
-    def delegate(task: str, pin: int) -> str:
+    def delegate(task: str, passcode: int) -> str:
         """Asks a subagent."""
         return inner.invoke({"messages": [HumanMessage(task)]})["messages"][-1].content
 
-    call = {"id": "a", "name": "delegate", "args": {"task": SECRET, "pin": 7}}
+    call = {"id": "a", "name": "delegate", "args": {"task": SECRET, "passcode": 7}}
     model = Scripted(messages=iter([AIMessage("", tool_calls=[call], id="call"), "Done", "Again"]))
     agent = create_agent(model, [delegate], checkpointer=db.saver())
     ask(agent, "chat", "Go")
     db.session("chat").forget("call")
-    assert not any(word in stored_bytes(db, "chat") for word in (b"hunter2", b"pin"))
+    assert not any(word in stored_bytes(db, "chat") for word in (b"hunter2", b"passcode"))
     assert ask(agent, "chat", "More") == ["Go", GONE, "seen 1", "Done", "More", "Again"]
 
 

@@ -9,6 +9,7 @@ from langchain_core.messages import HumanMessage
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 import threadkeep
+from tests.patience import eventually
 from tests.runs.support import Echo, drain
 from tests.sessions.support import (
     CHANNELS,
@@ -17,7 +18,7 @@ from tests.sessions.support import (
     ask,
     config,
     counting_graph,
-    file_bytes,
+    in_files,
     reply,
     stored_bytes,
     texts,
@@ -45,7 +46,9 @@ def serde(request):
 def assert_hidden(db, url, thread):
     _, packs, tail, newest, _ = db._engine.store.run(db._tenant, load_stream, thread_key(thread))
     assert all(chunk[-1].startswith(b"\xff") for chunk in (*packs, *tail, *newest))
-    assert b"hunter2" not in stored_bytes(db, thread) + (b"" if "://" in url else file_bytes(url))
+    assert b"hunter2" not in stored_bytes(db, thread)
+    if "://" not in url:
+        eventually(lambda: not in_files(url, "hunter2"))  # the keeper of a lease may be reading
 
 
 @pytest.mark.parametrize("durability", ["sync", "exit"])

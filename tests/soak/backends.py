@@ -14,12 +14,13 @@ from contextlib import suppress
 
 import threadkeep
 from tests import servers
+from tests.patience import PATIENT
 from tests.soak.killing import Killer
 from threadkeep.server import create_app
 from threadkeep.server.running import make_server
 
 TOKEN = "the-soak-server's-own-token"
-PATIENT = "reconnect_timeout=120"  # so that a slow machine fails no call
+
 FORK = multiprocessing.get_context("fork")
 
 

@@ -1,12 +1,12 @@
 """A call that can make no more writes, after each one in turn, leaves nothing half done."""
 
-import time
 from contextlib import contextmanager, suppress
 from itertools import count
 
 import pytest
 
 import threadkeep
+from tests.patience import eventually
 
 
 @contextmanager
@@ -70,7 +70,4 @@ def test_a_run_that_could_not_let_go_does_so_when_there_is_room(db):
     run = s.run(lease_seconds=3600).__enter__()
     with room_for(db, 0), pytest.raises(threadkeep.DiskFull):
         run.__exit__(None, None, None)
-    deadline = time.monotonic() + 30
-    while db.session(s.id).status == "running" and time.monotonic() < deadline:
-        time.sleep(0.01)
-    assert db.session(s.id).status == "idle"
+    eventually(lambda: db.session(s.id).status == "idle")

@@ -6,6 +6,7 @@ import pytest
 
 import threadkeep
 from tests.saver.support import chat, say, texts, thread
+from tests.sessions.support import texts as said
 
 
 def stutter(db):
@@ -21,10 +22,6 @@ def stutter(db):
         return run(tenant, operation, *args, **kwargs)
 
     store.commit, store.run = commit_twice, run_twice
-
-
-def said(session):
-    return [message.text for message in session.messages()]
 
 
 def mail(db, s):

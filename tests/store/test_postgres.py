@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 import pytest
 
+from tests.patience import PATIENCE_S, PATIENT
 from tests.servers import Proxy, free_port
 from tests.store.support import append, ask, log, run
 from threadkeep.errors import DiskFull, InvalidInput, Refused, StorageError, WrongFormat
@@ -168,7 +169,7 @@ def test_a_lost_reply_neither_loses_nor_repeats_a_write(proxy, open_store):
 
 @pytest.mark.parametrize("route", ["postgres_url", "pgbouncer_url"])
 def test_writers_carry_on_through_a_crash(postgres, request, open_store, route):
-    store = open_store(request.getfixturevalue(route))
+    store = open_store(f"{request.getfixturevalue(route)}&{PATIENT}")
     writing, restarted = threading.Barrier(5), threading.Event()
 
     def work(thread):
@@ -179,13 +180,13 @@ def test_writers_carry_on_through_a_crash(postgres, request, open_store, route):
             assert error is None or isinstance(error, Refused)  # by its own first attempt
             number += 1
             if number == 5:
-                writing.wait(10)
+                writing.wait(PATIENCE_S)
         assert log(store, thread) == [b"%d" % written for written in range(number)]
 
     with ThreadPoolExecutor(4) as workers:
         results = workers.map(work, "abcd")
         try:
-            writing.wait(10)
+            writing.wait(PATIENCE_S)
             postgres.restart()
         finally:
             restarted.set()
@@ -209,7 +210,7 @@ def test_a_deadlock_is_retried(postgres_url, open_store):
             for thread in order:
                 tx.change("UPDATE tk.threads SET messages = messages + 1 WHERE thread = :thread", thread=thread)
                 holds[order[0]].set()
-                holds[order[1]].wait(10)
+                holds[order[1]].wait(PATIENCE_S)
 
         run(store, body, writes=True)
 

@@ -13,6 +13,7 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
 import threadkeep
 from benches.stream_shapes import SHAPES, reply_text
+from tests.patience import PATIENCE_S
 from threadkeep.store.streams import named_key, reserve_stream
 from threadkeep.streams.upkeep import check_streams, maintain_streams
 
@@ -185,7 +186,7 @@ async def test_many_async_followers_hear_of_appends_and_deletes_elsewhere(url, d
 
     arrived = asyncio.Queue()
     tasks = [asyncio.create_task(collect(f"s{n}", arrived)) for n in range(20)]
-    async with threadkeep.open(url).aio as other, asyncio.timeout(30):
+    async with threadkeep.open(url).aio as other, asyncio.timeout(PATIENCE_S):
         for _ in range(2):
             await asyncio.gather(*(other.stream(f"s{n}").append({"n": n}) for n in range(20)))
             assert sorted([(await arrived.get())["n"] for _ in range(20)]) == list(range(20))

@@ -7,7 +7,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.servers import HOST, START_TIMEOUT_S, NotInstalled, free_port
+from tests.patience import PATIENCE_S
+from tests.servers import HOST, NotInstalled, free_port
 
 KEYS = {"AWS_ACCESS_KEY_ID": "dummy-key", "AWS_SECRET_ACCESS_KEY": "dummy-secret"}
 BUCKET = "cold"
@@ -51,7 +52,7 @@ class S3Server:
     def _make_bucket(self):
         put = ["curl", "-sf", "--noproxy", "*", "-X", "PUT", "--aws-sigv4", "aws:amz:us-east-1:s3"]
         put += ["--user", ":".join(KEYS.values())]
-        deadline = time.monotonic() + START_TIMEOUT_S
+        deadline = time.monotonic() + PATIENCE_S
         for path in (BUCKET, f"{BUCKET}/ready"):
             while subprocess.run([*put, f"{self.endpoint}/{path}"], capture_output=True).returncode:
                 if self._process.poll() is not None or time.monotonic() > deadline:

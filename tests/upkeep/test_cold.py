@@ -103,7 +103,11 @@ def test_a_bad_object_is_an_error_and_never_an_empty_thread(direct_url, shelf, h
         fill(db, "b")
         db.archive(NOW)
         good, (other,) = shelf.objects.get(name), set(shelf.names()) - {name}
-        bad = {"cut": good[:-9], "flipped": good[:99] + b"?!" + good[101:], "swapped": shelf.objects.get(other)}
+        bad = {
+            "cut": good[:-9],
+            "flipped": good[:99] + bytes([good[99] ^ 1]) + good[100:],
+            "swapped": shelf.objects.get(other),
+        }
         shelf.objects.put(name, bad[harm]) if harm in bad else shelf.objects.delete([name])
         with pytest.raises(Damaged, match="'a'"):  # this process knows the thread, but cannot bring it back
             db.session("a").append({"role": "user", "content": "more"})

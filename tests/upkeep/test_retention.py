@@ -62,14 +62,14 @@ def test_a_scope_prunes_its_own(db, tmp_path):
 
 
 @pytest.mark.parametrize("schema", [PlainState, DeltaState])
-def test_checkpoints_go_by_age_or_count_and_the_state_stays(db, schema):
+def test_checkpoints_go_by_age_or_count_and_the_state_stays(db, schema, monkeypatch):
     say(graph := chat(db.saver(), schema), thread(), "a", "b")
     assert db.maintain(prune_checkpoints=DAY).checkpoints_removed == 0
-    time.sleep(0.6)
-    began = time.monotonic()
+    a_day_later_us = time.time_ns() // 1000 + DAY // timedelta(microseconds=1)
     say(graph, thread(), "c")
-    recent = timedelta(seconds=time.monotonic() - began + 0.3)
-    assert db.maintain(prune_checkpoints=recent).checkpoints_removed == 6 and checkpoints(db) == 3
+    with monkeypatch.context() as patch:
+        patch.setattr("threadkeep.upkeep.maintaining.now_us", lambda: a_day_later_us)
+        assert db.maintain(prune_checkpoints=DAY).checkpoints_removed == 6 and checkpoints(db) == 3
     assert db.maintain(keep_checkpoints=2, dry_run=True).checkpoints_removed == 1 and checkpoints(db) == 3
     assert db.maintain(keep_checkpoints=2).checkpoints_removed == 1 and checkpoints(db) == 2
     assert db.maintain(prune_checkpoints=NOW).checkpoints_removed == 1 and checkpoints(db) == 1

@@ -1,11 +1,11 @@
 import itertools
 from typing import Any
 
-from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
-from langchain_core.outputs import ChatGeneration, ChatResult
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+
+from tests.models import FakeModel
 
 
 class Reversing:
@@ -28,22 +28,15 @@ def reply(text="done", model="big", **fields):
     return AIMessage(text, usage_metadata=counts, response_metadata={"model_name": model}, **fields)
 
 
-class Scripted(BaseChatModel):
+class Scripted(FakeModel):
     """Calls the tools of its script in a cycle, and answers where the script has `None`."""
 
     label: str = "big"
     script: Any = (None,)
     calls: int = 0
 
-    @property
-    def _llm_type(self):
-        return "scripted"
-
-    def bind_tools(self, tools, **kwargs):
-        return self
-
-    def _generate(self, messages, stop=None, run_manager=None, **kwargs):
+    def answer(self, messages):
         call = next(itertools.islice(itertools.cycle(self.script), self.calls, None))
         self.calls += 1
         calls = [{"name": call[0], "args": call[1], "id": f"call{self.calls}"}] if call else []
-        return ChatResult(generations=[ChatGeneration(message=reply(model=self.label, tool_calls=calls))])
+        return reply(model=self.label, tool_calls=calls)
