@@ -42,7 +42,8 @@ impl<Bytes: AsRef<[u8]>> Decoder<Bytes> {
                 if let Some(earlier) = earlier.filter(|earlier| chunk.goes_on_from(earlier)) {
                     chunk.skip(&earlier, self.decoded + 1 - earlier.first)?;
                 } else if chunk.layout != Layout::Tail {
-                    (self.state, self.decoded) = (State::default(), chunk.first - 1);
+                    (self.state, self.restorer, self.decoded) =
+                        (State::default(), Restorer::default(), chunk.first - 1);
                 } else if chunk.first != self.decoded + 1 || self.state.bases.is_empty() {
                     return Err(MISSING);
                 }
@@ -52,6 +53,7 @@ impl<Bytes: AsRef<[u8]>> Decoder<Bytes> {
         chunk.read(&self.state, &mut self.edit)?;
         inspect(&self.state, &self.edit);
         self.state.apply(&self.edit);
+        self.restorer.follow(&self.edit.hunks, &self.state.bases[0]);
         self.decoded += 1;
         Ok(true)
     }
@@ -66,7 +68,7 @@ impl<Bytes: AsRef<[u8]>> Decoder<Bytes> {
         if self.decoded != after + 1 {
             return Err(MISSING);
         }
-        let plain = &self.state.bases[0].bytes[..];
-        Ok(Some((self.edit.kind, self.edit.wrap.map_or(plain, |wrap| self.restorer.restore(wrap, plain)))))
+        let base = &self.state.bases[0];
+        Ok(Some((self.edit.kind, self.edit.wrap.map_or(&base.bytes, |wrap| self.restorer.restore(wrap, base)))))
     }
 }

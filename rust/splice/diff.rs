@@ -173,7 +173,7 @@ fn hash(bytes: &[u8]) -> u64 {
     word(bytes).wrapping_mul(0x9E37_79B9_7F4A_7C15)
 }
 
-pub fn common_prefix(a: &[u8], b: &[u8]) -> usize {
+fn common_prefix(a: &[u8], b: &[u8]) -> usize {
     const BLOCK: usize = 512; // long enough for the C library's vector comparison to pay
     let length = a.len().min(b.len());
     let mut same = 0;

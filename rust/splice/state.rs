@@ -73,6 +73,8 @@ impl Literals {
 pub struct Base {
     pub bytes: Buffer,
     pub marks: Vec<Range<usize>>,
+    /// Tells it from the state's other bases, and stays the same while it is edited in place.
+    pub lineage: u64,
 }
 
 #[derive(Default)]
@@ -82,6 +84,7 @@ pub struct State {
     pub bases_bytes: usize,
     pub literals: Literals,
     large_deletions: u64,
+    lineages: u64,
 }
 
 impl State {
@@ -96,7 +99,7 @@ impl State {
                 let mut made = self.spare();
                 made.bytes.reset(edit.text.len());
                 made.bytes.extend(&edit.text);
-                self.bases.push_front(made);
+                self.begin(made);
             }
             Some(index) => self.edit_to_front(index, edit),
         }
@@ -134,7 +137,12 @@ impl State {
         if replaces {
             self.remove(index);
         }
-        self.bases.push_front(made);
+        self.begin(made);
+    }
+
+    fn begin(&mut self, made: Base) {
+        self.lineages += 1;
+        self.bases.push_front(Base { lineage: self.lineages, ..made });
     }
 
     fn remove(&mut self, index: usize) -> Base {

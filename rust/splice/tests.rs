@@ -47,7 +47,8 @@ fn edit_sequences() -> impl Strategy<Value = Events> {
     let splice = (any::<prop::sample::Index>(), prop_oneof![0..4usize, 0..300usize], text);
     let splices = prop_oneof![4 => vec(splice.clone(), 0..3), 1 => vec(splice, 0..14)];
     vec((0..3usize, splices, any::<bool>()), 1..80).prop_map(|steps| {
-        let mut documents = [Vec::new(), Vec::new(), Vec::new()];
+        // One is long enough for its base64 to be kept from one event to the next.
+        let mut documents = [Vec::new(), Vec::new(), (0..600u32).flat_map(|n| n.pow(3).to_le_bytes()).collect()];
         let mut events = Events::new();
         for (number, splices, wraps) in steps {
             let document = &mut documents[number];

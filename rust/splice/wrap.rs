@@ -1,9 +1,11 @@
 //! Base64 hides what two events share, so an event that is mostly one quoted run of it is stored decoded.
 
+use std::ops::Range;
+
 use base64_simd::{AsOut, STANDARD};
 use memchr::{memchr, memrchr};
 
-use super::diff::common_prefix;
+use super::state::{Base, Hunk};
 
 const SHORTEST_RUN: usize = 64;
 
@@ -51,60 +53,76 @@ pub struct Restorer {
     kept: [Kept; 3],
 }
 
-/// The end of a run, and its text, which starts at `Kept::ROOM`.
+/// The text of a part of a base, which starts at `Kept::ROOM`.
 #[derive(Default)]
 struct Kept {
-    plain: Vec<u8>,
+    lineage: u64,
+    /// Whole groups that no edit has touched since they were encoded.
+    part: Range<usize>,
     text: Vec<u8>,
 }
 
 impl Kept {
-    /// A run is kept from here on, and looked for within `DRIFT` of here. Both are whole groups.
+    /// A run is kept from here on, so that changes to what precedes the snapshot only shift it.
     const START: usize = 384;
-    const DRIFT: usize = 96;
     const SHORTEST_RUN: usize = 1024;
     /// For all of an event that comes before the kept text.
     const ROOM: usize = 1024;
-    const LONGEST_HEAD: usize = Self::ROOM - (Self::START + Self::DRIFT) / 3 * 4;
 
-    fn start_in(&self, run: &[u8]) -> Option<usize> {
-        let opening = self.plain.first_chunk::<16>()?;
-        let near: &[u8; 2 * Self::DRIFT + 16] = run[Self::START - Self::DRIFT..].first_chunk()?;
-        let group = (0..2 * Self::DRIFT / 3 + 1).find(|group| near[3 * group..].first_chunk() == Some(opening))?;
-        Some(Self::START - Self::DRIFT + 3 * group)
+    fn end_by(&mut self, end: usize) {
+        self.part.end = self.part.start + end.min(self.part.end).saturating_sub(self.part.start) / 3 * 3;
+    }
+
+    fn fits(&self, lineage: u64, run: &Range<usize>) -> bool {
+        let Some(opening) = self.part.start.checked_sub(run.start) else { return false };
+        let has_room = run.start + opening / 3 * 4 <= Self::ROOM;
+        self.lineage == lineage && !self.part.is_empty() && self.part.start <= run.end && opening % 3 == 0 && has_room
     }
 }
 
 impl Restorer {
-    /// The event that `plain` was stripped from.
-    pub fn restore(&mut self, wrap: Wrap, plain: &[u8]) -> &[u8] {
-        let (head, rest) = plain.split_at(wrap.before);
-        let (run, foot) = rest.split_at(rest.len() - wrap.after);
-        if run.len() < Kept::SHORTEST_RUN || head.len() > Kept::LONGEST_HEAD {
-            let Kept { plain, text } = &mut self.kept[2];
-            plain.clear();
+    /// Must be told of every edit, and of the base that it made.
+    pub fn follow(&mut self, hunks: &[Hunk], made: &Base) {
+        for kept in self.kept.iter_mut().filter(|kept| kept.lineage == made.lineage) {
+            for Hunk { old, new } in hunks.iter().rev() {
+                if old.end <= kept.part.start {
+                    kept.part = kept.part.start + new.len() - old.len()..kept.part.end + new.len() - old.len();
+                } else {
+                    kept.end_by(old.start);
+                }
+            }
+        }
+    }
+
+    /// The event that `base` was stripped from.
+    pub fn restore(&mut self, wrap: Wrap, base: &Base) -> &[u8] {
+        let (plain, run) = (&base.bytes[..], wrap.before..base.bytes.len() - wrap.after);
+        let (head, foot) = (&plain[..run.start], &plain[run.end..]);
+        if run.len() < Kept::SHORTEST_RUN || head.len() + Kept::START / 3 * 4 > Kept::ROOM {
+            let Kept { part, text, .. } = &mut self.kept[2];
+            *part = 0..0;
             text.clear();
             text.extend_from_slice(head);
-            STANDARD.encode_append(run, text);
+            STANDARD.encode_append(&plain[run], text);
             text.extend_from_slice(foot);
             return text;
         }
-        let found = self.kept.iter().enumerate().find_map(|(index, kept)| Some((index, kept.start_in(run)?)));
-        let (index, start) = found.unwrap_or((2, Kept::START));
-        self.kept[..=index].rotate_right(1);
-        let Kept { plain, text } = &mut self.kept[0];
-        let (opening, rest) = run.split_at(start);
+        let found = self.kept.iter().position(|kept| kept.fits(base.lineage, &run));
+        self.kept[..=found.unwrap_or(2)].rotate_right(1);
+        let kept = &mut self.kept[0];
+        if found.is_none() {
+            (kept.lineage, kept.part) = (base.lineage, run.start + Kept::START..run.start + Kept::START);
+        }
+        kept.end_by(run.end);
+        kept.text.resize(Kept::ROOM + kept.part.len() / 3 * 4, 0);
+        STANDARD.encode_append(&plain[kept.part.end..run.end], &mut kept.text);
+        kept.text.extend_from_slice(foot);
+        kept.part.end = run.end - (run.end - kept.part.start) % 3;
 
-        let groups = common_prefix(plain, rest) / 3;
-        plain.truncate(3 * groups);
-        plain.extend_from_slice(&rest[3 * groups..]);
-        text.resize(Kept::ROOM + 4 * groups, 0);
-        STANDARD.encode_append(&rest[3 * groups..], text);
-        text.extend_from_slice(foot);
-
-        let run_start = Kept::ROOM - start / 3 * 4;
-        let _ = STANDARD.encode(opening, text[run_start..Kept::ROOM].as_out());
-        text[run_start - head.len()..run_start].copy_from_slice(head);
-        &text[run_start - head.len()..]
+        let opening = &plain[run.start..kept.part.start];
+        let run_start = Kept::ROOM - opening.len() / 3 * 4;
+        let _ = STANDARD.encode(opening, kept.text[run_start..Kept::ROOM].as_out());
+        kept.text[run_start - head.len()..run_start].copy_from_slice(head);
+        &kept.text[run_start - head.len()..]
     }
 }
