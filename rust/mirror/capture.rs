@@ -17,7 +17,7 @@ use super::trail::Trail;
 use super::tree::{Node, Sequence, TOO_LARGE, Token, digest};
 use crate::block::check_size;
 use crate::error::{Damage, InvalidInput};
-use crate::limits::{MAX_DEPTH, MAX_UNFOLDED_BYTES, MAX_VALUE_BYTES};
+use crate::limits::{MAX_DEPTH, MAX_LIST_ITEMS, MAX_UNFOLDED_BYTES, MAX_VALUE_BYTES};
 
 /// A value of this size is worth a number of its own.
 const ITEM_BYTES: usize = 192;
@@ -272,6 +272,9 @@ impl<'a, 'py> Capture<'a, 'py> {
     }
 
     fn sequence(&mut self, values: &[Bound<'py, PyAny>], cut: Cut, depth: u32) -> Result<Size, Stop> {
+        if cut == Cut::Messages && values.len() as u64 > MAX_LIST_ITEMS {
+            return Err(Stop::Unfit);
+        }
         let stride = if cut == Cut::Dict { 2 } else { 1 };
         let fits = |guess: &Node| {
             if cut == Cut::Messages { guess.values == 1 } else { (guess.values as usize).is_multiple_of(stride) }
