@@ -37,6 +37,7 @@ class CapturedCheckpoint:
         metadata: Mapping[str, Any],
         versioned: Collection[str],
         run_id: object = None,
+        encoded_metadata: bytes = b"",
     ) -> None:
         """`run_id` is the config's, which reaches the metadata only if it is a string or a number."""
         values = dict(checkpoint["channel_values"])
@@ -60,7 +61,7 @@ class CapturedCheckpoint:
             checked_name("checkpoint id", checkpoint["id"]),
             parent and str(parent),
             codec.dumps({**checkpoint, "channel_values": {}}),
-            stored_metadata.encode(metadata),
+            encoded_metadata or stored_metadata.encode(metadata),
             {},
             deltas,
             {channel: (write.name, write.head) for channel, write in self._strands.items()} or None,

@@ -19,7 +19,7 @@ from threadkeep.history.checkpoints import pending_writes
 from threadkeep.history.codec import Serializer
 from threadkeep.history.entries import ROOT, Key, Record
 from threadkeep.history.transcript import head_lists
-from threadkeep.langgraph.metadata import is_credential
+from threadkeep.langgraph.metadata import encode, is_credential
 from threadkeep.langgraph.writing import CapturedCheckpoint, CapturedWrites
 from threadkeep.limits import checked_name
 from threadkeep.store import Store, Tenant, moves, threads
@@ -61,7 +61,7 @@ class Inbound:
     ) -> None:
         self.source, self.store, self.tenant, self.tally = source, store, tenant, tally
         self.serializer, self.codec = translators(serde)
-        self._read_short_metadata = lru_cache(512)(_without_credentials)
+        self._read_short_metadata = lru_cache(512)(_read_metadata)
         self._waiting: list[_Import] = []
         self._bytes = self._entries = 0
 
@@ -75,9 +75,9 @@ class Inbound:
             self.tally.show()
         self._commit()
 
-    def read_metadata(self, data: bytes) -> dict[str, Any]:
+    def read_metadata(self, data: bytes) -> tuple[dict[str, Any], bytes]:
         """It is often just a source and a step, and so the same in every thread. It must not be edited."""
-        return self._read_short_metadata(data) if len(data) <= SHORT_METADATA_BYTES else _without_credentials(data)
+        return self._read_short_metadata(data) if len(data) <= SHORT_METADATA_BYTES else _read_metadata(data)
 
     def _copy(self, name: str) -> None:
         job = _Import(self, checked_name("thread id", name))
@@ -196,10 +196,12 @@ class _Import:
             checkpoint, size = self._join(row, body)
         else:
             checkpoint, size = self._load(body), len(body[1])
-        metadata = self._inbound.read_metadata(row.metadata)
+        metadata, encoded = self._inbound.read_metadata(row.metadata)
         if not self._owner and (user := metadata.get("user_id")):
             self._owner = checked_name("user id", user)
-        captured = CapturedCheckpoint(self._codec, self.thread, row.ns, row.parent, checkpoint, metadata, ())
+        captured = CapturedCheckpoint(
+            self._codec, self.thread, row.ns, row.parent, checkpoint, metadata, (), None, encoded
+        )
         if captured.entry.id != row.id:
             raise Damaged(f"the row of checkpoint {row.id} holds checkpoint {captured.entry.id}")
         self._captured.append((captured, _time_us(checkpoint.get("ts"))))
@@ -282,12 +284,14 @@ class _Import:
             self._inbound.store.run(self._inbound.tenant, moves.discard_thread, self.thread.name, self._version)
 
 
-def _without_credentials(metadata: bytes) -> dict[str, Any]:
-    return {
+def _read_metadata(data: bytes) -> tuple[dict[str, Any], bytes]:
+    """Without its credentials, and the same as it is stored."""
+    metadata = {
         name: value
-        for name, value in json.loads(metadata).items()
+        for name, value in json.loads(data).items()
         if not (is_credential(name) and isinstance(value, str | int | float))
     }
+    return metadata, encode(metadata)
 
 
 def _digest(outline: Outline) -> bytes:

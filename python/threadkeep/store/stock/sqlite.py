@@ -76,12 +76,12 @@ class SqliteReader(StockReader):
         self, thread: str, keys: Sequence[Key], start: int, connection: sqlite3.Connection
     ) -> list[CheckpointRow]:
         sql = f"SELECT parent_checkpoint_id, type, checkpoint, CAST(metadata AS BLOB) FROM checkpoints {_OF_KEY}"
-        page, size = [], 0
+        page, size, execute = [], 0, connection.cursor().execute
         for position in range(start, len(keys)):
             ns, id = keys[position]
-            writes = [*map(WriteRow._make, connection.execute(self._writes, (thread, ns, id)))]
-            if found := connection.execute(sql, (thread, ns, id)).fetchone():
-                parent, tag, data, metadata = found
+            writes = [*map(WriteRow._make, execute(self._writes, (thread, ns, id)))]
+            if found := execute(sql, (thread, ns, id)).fetchall():
+                parent, tag, data, metadata = found[0]
                 page.append(CheckpointRow(ns, id, parent or None, (tag, data), metadata or b"{}", writes))
                 size += len(data or b"")
             else:
