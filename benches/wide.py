@@ -127,7 +127,9 @@ class Stepper:
         async def listed():
             return [found async for found in self.saver.alist(self.thread, limit=5)]
 
-        return self.bench.runner.run(listed()) if self.bench.is_async else [*self.saver.list(self.thread, limit=5)]
+        if self.bench.is_async:  # `Runner.run` would spend its time on a `repr` of the result
+            return self.bench.runner.get_loop().run_until_complete(listed())
+        return [*self.saver.list(self.thread, limit=5)]
 
 
 @contextmanager

@@ -7,8 +7,9 @@ keys included, reach the disk only as the serializer wrote them, and are read ba
 import os
 import pickle
 from collections.abc import Sequence
+from contextvars import ContextVar
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import ormsgpack
 
@@ -48,10 +49,22 @@ class Memo:
         self.serializer = serializer  # keeps its id from being reused
         self.witnesses = _core.Mirror()
         self.written: dict[int, _core.Opaque] = {}
+        self.read: set[_core.Opaque] = set()  # those whose loaded values have a witness
 
     @property
     def weight(self) -> int:
-        return self.witnesses.weight + MEMO_ENTRY_BYTES * len(self.written)
+        return self.witnesses.weight + MEMO_ENTRY_BYTES * (len(self.written) + len(self.read))
+
+
+class FirstLoads(NamedTuple):
+    """What one read loads that no earlier one has."""
+
+    known: set[_core.Opaque]
+    opaques: list[_core.Opaque]
+    values: list[Any]
+
+
+_first_loads: ContextVar[FirstLoads] = ContextVar("first_loads")
 
 
 class CustomCodec(Codec):
@@ -60,26 +73,32 @@ class CustomCodec(Codec):
     def __init__(self, serializer: Serializer, classes: Classes, seal: Seal) -> None:
         super().__init__(serializer, classes, seal)
         self._witness_dialect = classes.dialect(_fingerprint, keeps_tuples=True)
+        self._noting_dialect = classes.dialect(self.dump, load=self._load_noting)
         self._containers = {list, dict, _core.Each, *classes.wrappers}
 
     def capture(self, thread: Thread, values: Sequence[Any]) -> _core.Snapshot:
         return super().capture(thread, self._seal(self._memo(thread), list(values), SPLIT_DEPTH))
 
     def rebuild(self, thread: Thread, snapshot: _core.Snapshot) -> list[Any]:
-        opaques: list[_core.Opaque] = []
-        loaded: list[Any] = []
-
-        def load(opaque: _core.Opaque) -> Any:
-            opaques.append(opaque)
-            loaded.append(self.load(opaque))
-            return loaded[-1]
-
-        values = snapshot.rebuild(self.classes.dialect(self.dump, load=load))
+        """What it loads for the first time is remembered, so that the next write finds it unchanged."""
         memo = self._memo(thread)
-        for serial, opaque in zip(self._serials(memo, loaded), opaques, strict=False):
+        token = _first_loads.set(firsts := FirstLoads(memo.read, [], []))
+        try:
+            values = snapshot.rebuild(self._noting_dialect)
+        finally:
+            _first_loads.reset(token)
+        for serial, opaque in zip(self._serials(memo, firsts.values), firsts.opaques, strict=False):
             if opaque.tag not in DEFAULT_TAGS or self._keeps_default_tags:  # else it is from before it was sealed
                 memo.written[serial] = opaque
+                memo.read.add(opaque)
         return values
+
+    def _load_noting(self, opaque: _core.Opaque) -> Any:
+        value, firsts = self.load(opaque), _first_loads.get()
+        if opaque not in firsts.known:
+            firsts.opaques.append(opaque)
+            firsts.values.append(value)
+        return value
 
     @cached_property
     def _keeps_default_tags(self) -> bool:
@@ -95,9 +114,9 @@ class CustomCodec(Codec):
         return _core.Opaque(PARCEL + tag, data, *identify(value))
 
     def load(self, opaque: _core.Opaque) -> Any:
-        if not opaque.tag.startswith(PARCEL):
-            return super().load(opaque)
-        packed, mirror = self.loads(opaque.tag.removeprefix(PARCEL), opaque.data), _core.Mirror()
+        if not (tag := opaque.tag).startswith(PARCEL):
+            return self.loads(tag, opaque.data)
+        packed, mirror = self.loads(tag.removeprefix(PARCEL), opaque.data), _core.Mirror()
         with parsing("a value that was sealed after it was stored"):
             mirror.allow(most_bytes := UNTRUSTED_BYTES + UNTRUSTED_GROWTH * len(packed))
             value, items = value_in(_core.pack_block(packed, compress=False), most_bytes)

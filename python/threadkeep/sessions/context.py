@@ -81,7 +81,7 @@ class Request(NamedTuple):
     def _fitted(self) -> list[Sent]:
         size = self.max_tokens or UNBOUNDED
         found = self._within(size)
-        return found if isinstance(found, list) else fresh(fitted(found.units, size, self._count))
+        return found if isinstance(found, list) else fresh(fitted(found, size, self._count))
 
     def _within(self, tokens: float) -> list[Sent] | Window:
         """The whole context if it has no more than these tokens, or else its units."""

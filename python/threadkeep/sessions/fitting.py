@@ -7,6 +7,7 @@ from typing import Any
 from threadkeep.errors import InvalidInput
 from threadkeep.history.messages import Kind
 from threadkeep.sessions.units import Counter, Sent, Unit
+from threadkeep.sessions.view import Window
 
 SHORTENED = "\n[… {:,} characters left out …]\n"
 TRIM_STEPS = 4
@@ -18,15 +19,19 @@ def question_of(units: list[Unit]) -> int | None:
     return next((place for place in reversed(range(len(units))) if units[place].kind == Kind.USER), None)
 
 
-def fitted(units: list[Unit], max_tokens: int, count: Counter) -> list[Sent]:
-    tokens, step = sum(unit.tokens for unit in units), max(1, max_tokens // TRIM_STEPS)
-    surplus = -((max_tokens - tokens) // step) * step
-    kept, lasting = [], (question_of(units), len(units) - 1)
-    for place, unit in enumerate(units):
-        if surplus > 0 and place not in lasting and unit.kind not in (Kind.SYSTEM, Kind.SUMMARY):
-            surplus, tokens = surplus - unit.tokens, tokens - unit.tokens
-        else:
-            kept.append(unit)
+def fitted(window: Window, max_tokens: int, count: Counter) -> list[Sent]:
+    """It works from the end, and so costs what it keeps."""
+    units, step = window.units, max(1, max_tokens // TRIM_STEPS)
+    surplus = -((max_tokens - window.tokens) // step) * step
+    places = {place for place in (*window.pinned, question_of(units), len(units) - 1) if place is not None}
+    tokens = sum(units[place].tokens for place in places)
+    for place in reversed(range(len(units))):
+        if place not in places:
+            if tokens + units[place].tokens > window.tokens - surplus:
+                break
+            tokens += units[place].tokens
+            places.add(place)
+    kept = [units[place] for place in sorted(places)]
     if tokens > max_tokens:
         last = _shortened(kept[-1], max_tokens - tokens + kept[-1].tokens, count)
         tokens += last.tokens - kept[-1].tokens

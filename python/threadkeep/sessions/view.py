@@ -1,5 +1,6 @@
 """The context as a model is sent it, cached beside the thread so that each message is converted once."""
 
+from bisect import bisect_left
 from typing import NamedTuple
 
 from threadkeep._core import Numbers, fresh, refreshed
@@ -21,6 +22,7 @@ class Window(NamedTuple):
     context: Numbers
     units: list[Unit]
     tokens: int
+    pinned: list[int]  # the places of the system messages and summaries, which are never left out
 
 
 class View:
@@ -28,6 +30,7 @@ class View:
         self._load, self._event = load, event
         self._context = NO_NUMBERS
         self._units: list[Unit] = []
+        self._pinned: list[int] = []
         self._sent: list[Sent] = []
         self._spares: list[list[Sent]] = [[], []]  # two, since a caller often still holds the last answer
         self.tokens = 0
@@ -55,7 +58,7 @@ class View:
         return refreshed(self._sent, self._spares[0])
 
     def window(self) -> Window:
-        return Window(self._context, self._units[:], self.tokens)
+        return Window(self._context, self._units[:], self.tokens, self._pinned[:])
 
     def _catch_up(self, thread: Thread, context: Numbers) -> None:
         """Converts only what follows the part that is unchanged. Nothing is touched until all has been fetched."""
@@ -71,6 +74,8 @@ class View:
             self._summary = max((member.card for member in arrived if member.kind == Kind.SUMMARY), default=0)
         arrived = [member._replace(is_signed=False) if member.card < self._summary else member for member in arrived]
         for unit in grouped(reopened + arrived):
+            if unit.kind in (Kind.SYSTEM, Kind.SUMMARY):
+                self._pinned.append(len(self._units))
             self._units.append(unit)
             self._sent += unit.sent
             self.tokens += unit.tokens
@@ -85,6 +90,7 @@ class View:
             del self._sent[len(self._sent) - len(unit.sent) :]
             self.tokens -= unit.tokens
             members += reversed(unit.members)
+        del self._pinned[bisect_left(self._pinned, len(self._units)) :]
         return members[leaving:][::-1] if shared else []
 
     def _members(self, thread: Thread, numbers: Numbers) -> list[Member]:
