@@ -66,7 +66,8 @@ def _sealed(clear: sealing.Belongings, codec: Codec, *, is_trusted: bool) -> sea
 def _rewrite(draft: Draft, codec: Codec) -> tuple[Draft, int]:
     """Returns the version that it found too. Of writers that seal a thread together, only the first rewrites it."""
     thread, done = draft.thread, draft.thread.record(ROOT, REWRITTEN)
-    if not thread.version or (done and [done.data] == thread.versions[-2:-1]):
+    is_done = done and [done.data] == thread.versions[-2:-1]
+    if is_done or not (thread.version and thread.store.run(thread.tenant, sealing.is_clear, thread.name)):
         return draft, thread.version
     draft.add(Record(ROOT, REWRITTEN, (), thread.version))
     draft.is_sealed = False  # not yet
