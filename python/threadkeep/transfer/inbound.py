@@ -62,6 +62,7 @@ class Inbound:
         self.source, self.store, self.tenant, self.tally = source, store, tenant, tally
         self.serializer, self.codec = translators(serde)
         self._read_short_metadata = lru_cache(512)(_read_metadata)
+        self.was_empty = not store.run(tenant, threads.list_threads, None, 1)
         self._waiting: list[_Import] = []
         self._bytes = self._entries = 0
 
@@ -130,7 +131,7 @@ class _Import:
     def __init__(self, inbound: Inbound, name: str) -> None:
         self._inbound, self._codec = inbound, inbound.codec
         self._load = inbound.serializer.loads_typed
-        self.thread = self._open(name)
+        self.thread = self._open(name, is_new=inbound.was_empty)
         self._version, self._is_new = self.thread.version, not self.thread.version
         self._weight_limit = 0
         self._has_checkpoints: set[Key] = set()
@@ -142,11 +143,14 @@ class _Import:
         self._captured: list[tuple[CapturedCheckpoint | CapturedWrites, int]] = []  # each with its time
         self._checkpoints = self._writes = 0
 
-    def _open(self, name: str) -> Thread:
+    def _open(self, name: str, *, is_new: bool = False) -> Thread:
         """It is kept out of the database's cache, which a copy would only flush."""
         thread = Thread(self._inbound.store, name, self._codec.seal)
         thread.tenant = self._inbound.tenant
-        thread.refresh()
+        if is_new:
+            thread.is_sound = True  # its first commit checks that
+        else:
+            thread.refresh()
         return thread
 
     def plan(self) -> list[Key]:
@@ -156,6 +160,8 @@ class _Import:
         if not outline.checkpoints:
             raise NotFound("the source has no such thread")
         self._mark = [max(id for _, id in outline.checkpoints), _digest(outline)]
+        if self._is_new:
+            return sorted({*outline.checkpoints, *[write[:2] for write in outline.writes]})
         record = thread.record(ROOT, COPIED_RECORD)
         if record and record.data == self._mark:
             return []
