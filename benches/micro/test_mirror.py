@@ -7,6 +7,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from benches.corpus import built_in, replay
 from threadkeep import _core
+from threadkeep.history.codec import INERT
 from threadkeep.langgraph.classes import codec_of
 
 DIALECT = codec_of(JsonPlusSerializer())._dialect
@@ -63,3 +64,15 @@ def test_pack_segment(benchmark, stored, compress):
 def test_unpack_segment(benchmark, stored):
     segment = stored[1][: 256 << 10]
     assert benchmark(_core.unpack_block, _core.pack_block(segment)) == segment
+
+
+def test_transcribe(benchmark, messages):
+    mirror, nothing = _core.Mirror(), _core.Numbers([])
+    items = mirror.read_numbers(*capture(mirror, messages).encode())
+
+    def transcribe():
+        lists = _core.CardLists(mirror, INERT, nothing, nothing)
+        lists.show(items, ("a write", 0, 0))
+        return lists.shown
+
+    assert benchmark(transcribe) == items

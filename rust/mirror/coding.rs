@@ -132,7 +132,7 @@ impl<'a, 'py> Decoder<'a, 'py> {
         if self.reading.absent.len() > absent_before {
             return Ok(None);
         }
-        let mut node = Node::new(tokens.drain(..).collect(), is_message)?;
+        let mut node = Node::new(tokens.split_off(0), is_message)?;
         self.scratch = tokens;
         node.unfolded += packed_bytes;
         Ok(Some(node))

@@ -16,7 +16,7 @@ from threadkeep.store.sql import now_us
 LOG_ENTRIES = 96
 """A longer log is folded: it is what every cold read parses, and it is barely compressed."""
 
-COMPRESS_FROM_BYTES = 2048
+COMPRESS_FROM_BYTES = 8192  # a fold compresses all of it soon, and far better
 
 
 class Draft:
