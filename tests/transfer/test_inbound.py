@@ -1,3 +1,4 @@
+import gc
 import json
 import logging
 import os
@@ -92,6 +93,14 @@ def test_a_serializer_keeps_hiding_what_it_hid(stock, sqlite_url, tmp_path, serd
     assert threadkeep.copy(sqlite_url, back, format="langgraph", serde=serde).copied == 2
     assert_same(back, sqlite_url, serde)
     assert b"secret question" not in Path(back).read_bytes() + Path(sqlite_url).read_bytes()
+
+
+def test_the_garbage_collector_is_left_as_it_was(stock_file, sqlite_url):
+    thresholds = gc.get_threshold()
+    with stock_saver(stock_file) as saver:
+        put(saver, "a", {"count": 1})
+    assert threadkeep.copy(stock_file, sqlite_url).copied == 1
+    assert gc.get_threshold() == thresholds
 
 
 def test_a_wrong_key_is_named(stock_file, sqlite_url):
