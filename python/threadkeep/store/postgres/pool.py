@@ -6,9 +6,10 @@ last is used next, so that its plans are warm.
 """
 
 import random
+import threading
 import time
 from collections.abc import Callable
-from queue import LifoQueue
+from queue import SimpleQueue
 
 import psycopg
 
@@ -44,9 +45,11 @@ class Pool(ForkAware):
 
     def after_fork_in_child(self) -> None:
         # Closing the parent's connections would end its sessions. psycopg does not, when they are dropped.
-        self._free: LifoQueue[_Slot] = LifoQueue()
-        for _ in range(self._address.pool_size):
-            self._free.put(_Slot())
+        self._lock = threading.Lock()
+        self._free = [_Slot() for _ in range(self._address.pool_size)]
+        self._permits: SimpleQueue[None] = SimpleQueue()  # a semaphore, and several times quicker than `threading`'s
+        for _ in self._free:
+            self._permits.put(None)
 
     def run(self, work: Callable[[Connection], R], *, reconnect: bool = True) -> R:
         """Runs `work`, and runs it again after a deadlock or a lost connection."""
@@ -69,12 +72,14 @@ class Pool(ForkAware):
     def close(self) -> None:
         """Connections in use close when their work ends."""
         self._closed = True
-        with self._free.mutex:
-            for slot in self._free.queue:
+        with self._lock:
+            for slot in self._free:
                 slot.close()
 
     def _attempt(self, work: Callable[[Connection], R]) -> R:
-        slot = self._free.get()
+        self._permits.get()
+        with self._lock:
+            slot = self._free.pop()
         try:
             if self._closed:
                 raise Closed(f"{self._address} has been closed")
@@ -89,6 +94,7 @@ class Pool(ForkAware):
                 slot.close()
             raise
         finally:
-            self._free.put(slot)
+            self._free.append(slot)
+            self._permits.put(None)
             if self._closed:
                 self.close()

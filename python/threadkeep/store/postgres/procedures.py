@@ -14,6 +14,7 @@ from threadkeep.errors import InvalidInput
 from threadkeep.store.postgres.dialect import DURABLE, LOCK_TIMEOUT, identifier, literal, translate
 from threadkeep.store.postgres.values import KINDS, Statement, bind_arrays
 from threadkeep.store.sql import PROCEDURES, Call, Must, Procedure, Require
+from threadkeep.store.threads import append_block
 
 REFUSED = "TK001"
 """The SQLSTATE that a guard raises, with its reason as the message."""
@@ -30,27 +31,26 @@ class Procedures:
         self.create = f"CREATE FUNCTION {function} {definition}"
         self._sql = f"SELECT {function}({', '.join(f'${n + 1}' for n in range(len(_ARRAYS)))})".encode()
         self._array_numbers = {
-            name: [list(KINDS).index(kind) for kind in procedure.parameters.values()]
+            name: [0, *(2 + list(KINDS).index(kind) for kind in procedure.parameters.values())]
             for name, procedure in PROCEDURES.items()
         }
 
     def statement(self, calls: Sequence[Call]) -> Statement:
-        names, threads = [], set()
-        arguments: list[list[Any]] = [[] for _ in KINDS]
-        for name, *values in calls:
-            numbers = self._array_numbers[name]
-            if len(values) != len(numbers):
-                raise InvalidInput(f"{name} takes {len(numbers)} arguments, not {len(values)}")
-            names.append(name)
-            for number, value in zip(numbers, values, strict=True):
-                arguments[number].append(value)
-            if PROCEDURES[name].on_thread:
-                threads.add(values[0])
-        return bind_arrays(self._sql, _ARRAY_KINDS, [names, list(threads) if len(threads) > 1 else [], *arguments])
+        arrays: list[list[Any]] = [[] for _ in _ARRAYS]
+        for call in calls:
+            numbers = self._array_numbers[call[0]]
+            if len(call) != len(numbers):
+                raise InvalidInput(f"{call[0]} takes {len(numbers) - 1} arguments, not {len(call) - 1}")
+            for number, value in zip(numbers, call, strict=True):
+                arrays[number].append(value)
+        if len(threads := {call[1] for call in calls if PROCEDURES[call[0]].on_thread}) > 1:
+            arrays[1] += threads
+        return bind_arrays(self._sql, _ARRAY_KINDS, arrays)
 
 
 def _definition(schema: str) -> str:
     # Locking a batch's threads in one order keeps it from deadlocking with another process's.
+    # Nearly every write appends a block, so that call is looked for first.
     body = f"""
         DECLARE _call text; _setting text; {" ".join(f"_{kind.name}s_used int := 0;" for kind in KINDS.values())}
         BEGIN
@@ -59,7 +59,8 @@ def _definition(schema: str) -> str:
                 PERFORM FROM {identifier(schema)}.threads WHERE thread = ANY(_threads) ORDER BY thread FOR UPDATE;
             END IF;
             FOREACH _call IN ARRAY _calls LOOP
-                {_dispatch(sorted(PROCEDURES), schema)}
+                IF _call = {literal(append_block.name)} THEN {_steps(append_block, schema)}
+                ELSE {_dispatch(sorted(PROCEDURES.keys() - {append_block.name}), schema)} END IF;
             END LOOP;
         END"""
     # Steps go by key. A plan made while a table is small must not go on scanning it as it grows.

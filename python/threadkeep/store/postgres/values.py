@@ -11,7 +11,6 @@ from threadkeep.errors import InvalidInput
 from threadkeep.limits import MAX_STATEMENT_BYTES
 
 _UNKNOWN_OID = 0
-_NULL = struct.pack("!i", -1)
 _length = struct.Struct("!i").pack
 _array_header = struct.Struct("!5i").pack
 
@@ -57,7 +56,7 @@ def bind(sql: bytes, arguments: Sequence[Any]) -> Statement:
             values.append(None)
             oids.append(_UNKNOWN_OID)
         elif isinstance(argument, list):
-            kind = _kind_of(next((item for item in argument if item is not None), ""))
+            kind = _kind_of(argument[0] if argument else "")
             values.append(_array(kind, argument))
             oids.append(kind.array_oid)
         else:
@@ -71,21 +70,20 @@ def bind(sql: bytes, arguments: Sequence[Any]) -> Statement:
 
 
 def bind_arrays(sql: bytes, kinds: Sequence[Kind], arrays: Sequence[Sequence[Any]]) -> Statement:
-    """A statement whose parameters are arrays of known types."""
+    """A statement whose parameters are arrays of known types, without NULLs."""
     return _checked(Statement(sql, list(map(_array, kinds, arrays)), tuple([kind.array_oid for kind in kinds])))
 
 
 def _array(kind: Kind, items: Sequence[Any]) -> bytes:
-    parts, pack = [_array_header(1, 0, kind.oid, len(items), 1)], kind.pack
+    header = _array_header(1, 0, kind.oid, len(items), 1)
+    if not items:
+        return header
+    parts = [header] * (1 + 2 * len(items))  # then each item's length and its bytes
     try:
-        for item in items:
-            if item is None:
-                parts.append(_NULL)
-            else:
-                packed = pack(item)
-                parts += (_length(len(packed)), packed)
+        parts[2::2] = packed = [*map(kind.pack, items)]
     except _PACKING_ERRORS as error:
         raise _unfit(kind, error) from None
+    parts[1::2] = map(_length, map(len, packed))
     return b"".join(parts)
 
 
