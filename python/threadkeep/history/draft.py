@@ -16,6 +16,9 @@ from threadkeep.store.sql import now_us
 LOG_ENTRIES = 96
 """A longer log is folded: it is what every cold read parses, and it is barely compressed."""
 
+BULK_BYTES = BLOCK_BYTES // 4
+"""A write with this many bytes of items is folded at once, or they would be compressed twice."""
+
 COMPRESS_FROM_BYTES = 8192  # a fold compresses all of it soon, and far better
 
 
@@ -86,7 +89,8 @@ class Draft:
         if self.is_sealed:
             self.call_once(threads.mark_sealed(thread.name))
         try:
-            if self.must_fold or thread.tail_entries >= LOG_ENTRIES or thread.tail_bytes + len(items) >= BLOCK_BYTES:
+            is_full = thread.tail_entries >= LOG_ENTRIES or thread.tail_bytes + len(items) >= BLOCK_BYTES
+            if is_full or self.must_fold or len(items) >= BULK_BYTES:
                 payload = self._fold(expected)
             else:
                 payload = ormsgpack.packb((expected, self.version, items, flatten(self._entries), None))
