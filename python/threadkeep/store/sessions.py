@@ -5,6 +5,7 @@ from threadkeep.store.sql import Procedure, Require, Row, Table, Transaction, op
 from threadkeep.store.threads import VISIBLE, find_thread
 
 GONE = "gone"
+NEWEST_FIRST = "ORDER BY updated_at DESC, thread DESC"
 USUAL_LIMITS = (2, 11, 21, 31, 51, 101)  # a page, and one more row to tell whether it is the last
 
 # Apart from `threads`, whose row every step rewrites. `details` is the chosen title and the metadata.
@@ -65,11 +66,13 @@ def list_sessions(
     """Newest first, from below an `(updated_at, thread)`."""
     time, thread = below or (0, "")
     # PostgreSQL plans a statement on a large table anew each time, unless it can see how few rows are wanted.
-    usual = next((length for length in USUAL_LIMITS if limit <= length and not offset), None)
+    usual = next((length for length in USUAL_LIMITS if limit <= length), None)
+    listed = in_scope(tx, without_prefix) + (" AND (updated_at, thread) < (:time, :thread)" if below else "")
+    # Rows are skipped in the index alone, before their labels and leases are looked up.
+    first = f"SELECT updated_at, thread FROM tk.threads WHERE {listed} {NEWEST_FIRST} LIMIT 1 OFFSET :offset"
     return tx.rows(
-        f"""{select_sessions(tx)} WHERE {in_scope(tx, without_prefix)}
-            {"AND (updated_at, thread) < (:time, :thread)" if below else ""}
-            ORDER BY updated_at DESC, thread DESC LIMIT {usual or ":limit OFFSET :offset"}""",
+        f"""{select_sessions(tx)} WHERE {listed} {f"AND (updated_at, thread) <= ({first})" if offset else ""}
+            {NEWEST_FIRST} LIMIT {usual or ":limit"}""",
         time=time,
         thread=thread,
         limit=limit,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 from threadkeep import _core
@@ -97,11 +98,10 @@ def _plan(state: Unindexed, thread: Thread) -> _Plan:
     """A span goes whole once any of its cards has left the transcript, and the rest of them are indexed again."""
     entries = thread.numbers(head_lists(thread).transcript)
     spans = {span: range(card, card + cards) for span, card, cards in sorted(state.spans, key=lambda span: span[1])}
-    left = set((Numbers([card for cards in spans.values() for card in cards]) - entries).tolist())
+    indexed = Numbers([*chain.from_iterable(spans.values())])
+    left = set((indexed - entries).tolist())
     dropped = [span for span, cards in spans.items() if not left.isdisjoint(cards)] if left else []
-    for span in dropped:
-        del spans[span]
-    missing = entries - Numbers([card for cards in spans.values() for card in cards])
+    missing = entries - (indexed - Numbers([card for span in dropped for card in spans[span]]))
     some = sorted(set(missing.part(0, MESSAGES_PER_READ).tolist()))
     cards = thread.fetching(thread.mirror.read_cards, Numbers(some))
     messages = thread.decode_items(Numbers([card[0] for card in cards]))
