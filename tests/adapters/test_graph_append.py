@@ -1,6 +1,7 @@
 import operator
 from contextlib import closing
 from typing import Annotated, TypedDict
+from uuid import UUID
 
 import pytest
 from deepagents._messages_reducer import _messages_delta_reducer
@@ -272,3 +273,48 @@ def test_a_stream_that_is_only_abandoned_does_not(db):
     with s.run() as run, closing(graph.stream({"messages": ["one"]}, run.config, stream_mode="values")) as states:
         next(states)
     assert (graph.get_state(CONFIG).next, db.session("t").status) == (("reply",), "idle")
+
+
+@pytest.mark.parametrize("node", ["reply", "__copy__"])
+def test_a_fork_of_an_earlier_state_leaves_an_append_where_it_is(db, channel, node):
+    graph = build(db, channel)
+    graph.invoke({"messages": [HumanMessage("one")]}, CONFIG)
+    s, early = db.session("t"), graph.get_state(CONFIG).config
+    graph.invoke({"messages": [HumanMessage("two")]}, CONFIG)
+    s.append("late")
+    latest = graph.get_state(CONFIG).config
+    graph.update_state(early, None, as_node=node)
+    assert held(graph) == texts(s) == ["one", "saw 1"]
+    assert held(graph, latest) == ["one", "saw 1", "two", "saw 3", "late"]
+
+
+def test_a_run_that_is_given_an_appends_metadata_is_not_taken_for_one(db):
+    graph = build(db, add_messages)
+    graph.invoke({"messages": [HumanMessage("one")]}, CONFIG)
+    db.session("t").append("late")
+    config, saver = CONFIG | {"metadata": graph.get_state(CONFIG).metadata}, graph.checkpointer
+
+    def get_tuple(wanted):
+        del saver.get_tuple
+        found = saver.get_tuple(wanted)
+        graph.invoke({"messages": [HumanMessage("quick")]}, config)
+        return found
+
+    saver.get_tuple = get_tuple
+    graph.invoke({"messages": [HumanMessage("slow")]}, CONFIG)
+    assert held(graph) == ["one", "saw 1", "late", "slow", "saw 4"]
+    assert ["one", "saw 1", "late", "quick", "saw 4"] in [
+        held(graph, s.config) for s in graph.get_state_history(CONFIG)
+    ]
+
+
+def test_a_checkpoints_id_may_be_given_as_a_uuid(db):
+    def at(id):
+        return {"configurable": {"thread_id": "t", "checkpoint_id": id}}
+
+    graph = build(db, add_messages)
+    graph.invoke({"messages": [HumanMessage("one")]}, CONFIG)
+    assert graph.checkpointer.get_tuple(at(UUID(int=1))) is None
+    latest = UUID(graph.get_state(CONFIG).config["configurable"]["checkpoint_id"])
+    graph.invoke({"messages": [HumanMessage("two")]}, at(latest))
+    assert held(graph) == ["one", "saw 1", "two", "saw 3"]

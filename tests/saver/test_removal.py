@@ -198,3 +198,16 @@ def test_a_copy_stands_alone(saver, schema):
     saver.delete_thread("t")
     say(graph, thread("copy"), "d")
     assert texts(graph, thread("copy")) == dialogue("a", "b", "d")
+
+
+@all_channels
+@pytest.mark.parametrize("prunes", [False, True])
+def test_a_graph_whose_checkpoints_have_all_been_deleted_starts_afresh(saver, schema, prunes):
+    graph = chat(saver, schema)
+    for line in "ab":
+        graph.invoke(ask(line), run(line))
+    saver.prune(["t"]) if prunes else saver.delete_for_runs(["a"])
+    saver.delete_for_runs(["b"])
+    assert saver.get_tuple(thread()) is None
+    say(graph, thread(), "c")
+    assert texts(graph, thread()) == dialogue("c")

@@ -1,5 +1,6 @@
 """A session that began in the clear keeps none of it once it is sealed, and loses none of it either."""
 
+import asyncio
 from datetime import timedelta
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 from langchain.agents import create_agent
 from langchain_core.messages import HumanMessage
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.checkpoint.sqlite import SqliteSaver
 
 import threadkeep
 from tests.patience import eventually
@@ -138,3 +140,36 @@ def test_events_pass_through_any_serializer(db, url, kind):
     assert_hidden(db, url, "chat")
     with pytest.raises(threadkeep.Sealed):
         db.stream("named").read()
+
+
+@pytest.mark.parametrize("turn", [None, 2])
+def test_a_fork_that_is_made_through_a_serializer_is_sealed_whole(db, url, serde, turn):
+    db.session("chat", create=True).append("hunter2?", reply("hunter2!"), "more")
+    with threadkeep.open(url, serde=serde) as keyed:
+        fork = keyed.session("chat").fork(turn, id="fork")
+        assert (fork.title, texts(fork)[:2]) == ("hunter2?", ["hunter2?", "hunter2!"])
+    assert texts(db.session("chat")) == ["hunter2?", "hunter2!", "more"]
+    db.session("chat").delete()
+    assert_hidden(db, url, "fork")
+
+
+def test_a_copy_through_a_serializer_seals_what_an_earlier_one_brought(db, url, serde, tmp_path):
+    with SqliteSaver.from_conn_string(source := str(tmp_path / "stock.sqlite")) as stock:
+        ask(counting_graph(stock), "chat", "hunter2")
+        assert threadkeep.copy(source, db).copied == 1
+        stock.serde = serde
+        ask(counting_graph(stock), "chat", "more")
+        history = [found.checkpoint for found in stock.list(config("chat"))]
+    assert threadkeep.copy(source, db, serde=serde).copied == 1
+    assert [found.checkpoint for found in db.saver(serde=serde).list(config("chat"))] == history
+    assert_hidden(db, url, "chat")
+    assert ask(counting_graph(db.saver(serde=serde)), "chat", "end")[::2] == ["hunter2", "more", "end"]
+
+
+def test_a_write_of_nothing_does_not_let_later_ones_past_the_seal(db, url):
+    clear = db.session("chat", create=True)
+    asyncio.run(clear.openai().pop_item())
+    with threadkeep.open(url, serde=Reversing()) as keyed:
+        keyed.session("chat").send("Hello")
+    with pytest.raises(threadkeep.Sealed):
+        clear.append("hunter2")

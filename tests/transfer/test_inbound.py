@@ -95,12 +95,25 @@ def test_a_serializer_keeps_hiding_what_it_hid(stock, sqlite_url, tmp_path, serd
     assert b"secret question" not in Path(back).read_bytes() + Path(sqlite_url).read_bytes()
 
 
-def test_the_garbage_collector_is_left_as_it_was(stock_file, sqlite_url):
+def test_the_garbage_collector_is_left_as_it_was(stock_file, tmp_path):
     thresholds = gc.get_threshold()
     with stock_saver(stock_file) as saver:
         put(saver, "a", {"count": 1})
-    assert threadkeep.copy(stock_file, sqlite_url).copied == 1
-    assert gc.get_threshold() == thresholds
+
+    def copy(name, meanwhile):
+        threadkeep.copy(
+            stock_file, tmp_path / name, progress=lambda _: gc.get_threshold() != thresholds and meanwhile()
+        )
+
+    copy("outer", lambda: threadkeep.copy(stock_file, tmp_path / "inner"))
+    with pytest.raises(ZeroDivisionError):
+        copy("failed", lambda: 1 / 0)
+    assert (gc.get_threshold(), (tmp_path / "inner").exists()) == (thresholds, True)
+    try:
+        copy("overruled", lambda: gc.set_threshold(1234))
+        assert gc.get_threshold()[0] == 1234
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def test_a_wrong_key_is_named(stock_file, sqlite_url):

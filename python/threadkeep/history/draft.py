@@ -37,6 +37,7 @@ class Draft:
         self.version = 0  # what the thread's will be; 0 if the draft stores nothing
         self.must_fold = False
         self._entries: list[Entry] = []
+        self._once: list[Call] = []
         self._swept = False
         self._listed = thread.manifest
 
@@ -46,13 +47,14 @@ class Draft:
 
     def call_once(self, call: Call) -> None:
         """Adds a call that only needs to have been made at some time."""
-        if call not in self.thread.noted:
-            self.thread.noted.add(call)
+        if call not in self.thread.noted and call not in self._once:
+            self._once.append(call)
             self.calls.append(call)
 
     def rewrite(self, entries: Iterable[Entry]) -> None:
         """Replaces all of the thread's entries."""
         self.thread.restart(entries)
+        self._once.clear()
         self.must_fold = True
 
     def sweep(self) -> None:
@@ -88,6 +90,7 @@ class Draft:
         expected, self.version = thread.version, _core.random_number() | 1
         if self.is_sealed:
             self.call_once(threads.mark_sealed(thread.name))
+        thread.noted.update(self._once)  # only now: the calls of a draft that stores nothing may never be made
         try:
             is_full = thread.tail_entries >= LOG_ENTRIES or thread.tail_bytes + len(items) >= BLOCK_BYTES
             if is_full or self.must_fold or len(items) >= BULK_BYTES:

@@ -120,8 +120,8 @@ def remove_runs(draft: Draft, runs: Collection[int]) -> None:
         if (rest := entries - (unwanted - thread.numbers(root.context))) != entries:
             survivors[ROOT, root.id] = root._replace(transcript=thread.mirror.write_numbers(rest))
     if not roots and head.transcript:  # what earlier runs said outlives their pruned checkpoints
-        rest_lists = Lists(*(thread.mirror.write_numbers(thread.numbers(value) - unwanted) for value in head))
-        page.add(Record(ROOT, HEAD_RECORD, tuple(rest_lists)))
+        said = thread.mirror.write_numbers(thread.numbers(head.transcript) - unwanted)
+        page.add(Record(ROOT, HEAD_RECORD, tuple(Lists(said))))  # with a context, it would seed the next run
     keep_only(draft, page, survivors, writes)
     announce(draft, head, head_lists(thread))
     draft.sweep()

@@ -14,7 +14,7 @@ from threadkeep.errors import Conflict, InvalidInput, Refused
 from threadkeep.history import Draft, Thread
 from threadkeep.history.checkpoints import add_checkpoint
 from threadkeep.history.codec import INERT, Codec
-from threadkeep.history.entries import ROOT, Checkpoint
+from threadkeep.history.entries import ROOT, Checkpoint, Record
 from threadkeep.history.messages import MESSAGES, key_of_id
 from threadkeep.history.transcript import Transcript, head_lists
 from threadkeep.langgraph import metadata as stored_metadata
@@ -28,8 +28,8 @@ if TYPE_CHECKING:
     from threadkeep.sessions.appending import Append
     from threadkeep.sessions.session import Session
 
-APPENDED = "threadkeep_appended"
-"""In the metadata of such a checkpoint: how many messages it added."""
+OWED = "owed"
+"""The record of the appended cards that a run has overtaken. A thread has it from its first append on."""
 
 COUNTERS = "counters_since_delta_snapshot"
 SENDS = "__pregel_tasks"
@@ -120,6 +120,8 @@ def add_child(draft: Draft, codecs: Codecs, plain: dict[str, dict[str, Any]], ti
     else:
         child = successors.with_messages(draft, parent, child, thread.numbers(*messages.encode()))
     add_checkpoint(draft, child, time_ms)
+    if thread.record(ROOT, OWED) is None:
+        draft.add(Record(ROOT, OWED, ()))
 
 
 def _has_messages_channel(thread: Thread) -> bool:
@@ -151,7 +153,12 @@ def _has_pending_work(thread: Thread, latest: Checkpoint, codec: Codec) -> bool:
 def _child_of(thread: Thread, parent: Checkpoint, codec: Codec, appended: int) -> Checkpoint:
     """What `update_state` would store, were no node to follow."""
     earlier = json.loads(parent.metadata)
-    metadata = {"source": "update", "step": earlier.get("step", -1) + 1, "parents": {}, APPENDED: appended}
+    metadata = {
+        "source": "update",
+        "step": earlier.get("step", -1) + 1,
+        "parents": {},
+        stored_metadata.APPENDED: appended,
+    }
     counters = dict(earlier.get(COUNTERS) or {})
     if MESSAGES in parent.deltas:
         counters[MESSAGES] = [count + 1 for count in counters.get(MESSAGES, (0, 0))]

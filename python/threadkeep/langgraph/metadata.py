@@ -11,6 +11,9 @@ from langgraph.checkpoint.base import CheckpointMetadata, get_checkpoint_metadat
 
 from threadkeep.errors import InvalidInput, Unserializable
 
+APPENDED = "threadkeep_appended"
+"""Of a checkpoint that was made by an append: how many messages it added."""
+
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _CREDENTIAL = re.compile(
     r"""\b(pass(word|wd|phrase|code)s? | secrets? | credentials? | authorization | bearer | jwt | cookies?)\b
@@ -30,9 +33,9 @@ def is_credential(name: str) -> bool:
 
 
 def with_config(config: RunnableConfig, metadata: CheckpointMetadata) -> dict[str, Any]:
-    """What LangGraph would store, less the credentials that it copies from the config."""
-    merged = get_checkpoint_metadata(config, metadata)
-    return {name: value for name, value in merged.items() if name in metadata or not is_credential(name)}
+    """What LangGraph would store, less the credentials and the mark of an append that it copies from the config."""
+    merged = get_checkpoint_metadata(config, metadata).items()
+    return {name: value for name, value in merged if name in metadata or not (name == APPENDED or is_credential(name))}
 
 
 def encode(metadata: Mapping[str, Any]) -> bytes:

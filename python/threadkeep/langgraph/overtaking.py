@@ -15,17 +15,16 @@ from threadkeep.history.messages import MESSAGES
 from threadkeep.history.thread import NO_NUMBERS
 from threadkeep.history.transcript import Lists, announce, head_lists, read_cards
 from threadkeep.langgraph import seeds
-from threadkeep.langgraph.appending import APPENDED, add_child, is_at_rest
+from threadkeep.langgraph.appending import OWED, add_child, is_at_rest
+from threadkeep.langgraph.metadata import APPENDED
 from threadkeep.langgraph.trust import Codecs
 from threadkeep.sessions import head
 
-OWED = "owed"
 
-
-def make_way(draft: Draft, parent: str | None, chosen: object, codecs: Codecs, time_ms: int) -> Numbers:
+def make_way(draft: Draft, parent: str | None, codecs: Codecs, time_ms: int, *, travels: bool) -> Numbers:
     """Before a root checkpoint whose parent is not the latest. Returns the cards that it overtakes.
 
-    Going on from a checkpoint that the caller has `chosen` is time travel, which is meant to leave the rest behind.
+    One that `travels` in time is meant to leave the rest behind.
     """
     thread, latest = draft.thread, draft.thread.latest(ROOT)
     length, cards = seeds.length_in(parent), NO_NUMBERS
@@ -33,9 +32,9 @@ def make_way(draft: Draft, parent: str | None, chosen: object, codecs: Codecs, t
         cards = thread.numbers(head.current(thread).lists.context) - seeds.context_at(thread, length or 0)
     if parent and length and thread.checkpoint(ROOT, parent) is None:
         seeds.store(draft, parent, length, codecs, time_ms)
-    if chosen and thread.checkpoint(ROOT, str(chosen)):
+    if travels:
         return NO_NUMBERS
-    return cards if latest is None else _overtake(draft, latest, parent)
+    return _overtake(draft, latest, parent) if latest and thread.record(ROOT, OWED) else cards
 
 
 def settle(draft: Draft, id: str, overtaken: Numbers, codecs: Codecs, time_ms: int) -> None:

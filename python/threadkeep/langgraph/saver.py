@@ -182,8 +182,8 @@ class ThreadkeepSaver(BaseCheckpointSaver[str]):
 
         loaded, codec = self._read(thread, look)
         if loaded is None:
-            has_seed = ns == ROOT and thread.version
-            return self._read(thread, partial(seeds.read, id=id, codecs=self._codecs))[0] if has_seed else None
+            seed = partial(seeds.read, id=id and str(id), codecs=self._codecs)
+            return self._read(thread, seed)[0] if ns == ROOT and thread.version else None
         found = loaded.rebuild(codec)
         return found._replace(config=config) if id else found
 
@@ -287,7 +287,7 @@ class ThreadkeepSaver(BaseCheckpointSaver[str]):
     def _shrink(self, names: Sequence[str], change: Callable[[Draft], None]) -> None:
         for name in names:
             if self._codec.seals:
-                seal(self.scope._engine, self._tenant, name, self._codec)
+                seal(self._history, self._tenant, name, self._codec)
             self._history.write(self._tenant, self._thread(name, self._codec), change)
         if names:
             self._history.store.run(self._tenant, threads.erase_freed)

@@ -35,16 +35,17 @@ def checkpoint_change(
     merged = stored_metadata.with_config(config, metadata)
     if saver.carry_limit is not None:
         checkpoint = {**checkpoint, "channel_values": carry.capped(checkpoint["channel_values"], saver.carry_limit)}
-    parent, run_id = get_checkpoint_id(config), _setting(config, "run_id")
-    captured = CapturedCheckpoint(codec, thread, ns, parent, checkpoint, merged, versions, run_id)
-    time_ms = now_us() // 1000
+    given, run_id = get_checkpoint_id(config), _setting(config, "run_id")
+    captured = CapturedCheckpoint(codec, thread, ns, given, checkpoint, merged, versions, run_id)
+    parent, time_ms = captured.entry.parent, now_us() // 1000
 
     def change(draft: Draft) -> None:
         _claim(draft, saver, codec, config)
         overtaken = NO_NUMBERS
         if ns == ROOT and not ((latest := thread.latest(ROOT)) and latest.id == parent):
             chosen = (config.get("metadata") or {}).get("checkpoint_id")  # LangGraph puts its caller's choice there
-            overtaken = overtaking.make_way(draft, parent, chosen, saver._codecs, time_ms)
+            travels = merged.get("source") == "fork" or bool(chosen and thread.checkpoint(ROOT, str(chosen)))
+            overtaken = overtaking.make_way(draft, parent, saver._codecs, time_ms, travels=travels)
         captured.check_ancestors(thread)
         captured.store(draft, time_ms, transcribe=saver.transcript)
         if ns == ROOT:
@@ -77,6 +78,6 @@ def _setting(config: RunnableConfig, name: str) -> Any:
 
 def _claim(draft: Draft, saver: ThreadkeepSaver, codec: Codec, config: RunnableConfig) -> None:
     if codec.seals:
-        insist_on_seal(draft, saver.scope._engine, codec)
+        insist_on_seal(draft, saver._history, codec)
     if not draft.thread.version and (user := _setting(config, "user_id")):
         draft.owner = checked_name("user id", user)

@@ -16,6 +16,7 @@ from threadkeep.history.transcript import HEAD_RECORD, announce, head_lists, rea
 from threadkeep.sessions import annotations as message_meta
 from threadkeep.sessions import head, restarts, turns
 from threadkeep.sessions.rows import checked_id, new_id, no_such_session
+from threadkeep.sessions.sealing import seal
 from threadkeep.sessions.turns import TurnLike
 from threadkeep.store import EVERYONE, connect, contents, files, sessions, threads
 from threadkeep.store.sql import now_us
@@ -47,6 +48,9 @@ def fork(
     made = source._scope.session(name)
     if made._row.created_us != now:  # it was there already, in this very state
         raise Conflict(f"the session {name!r} exists already")
+    if source._engine.codec.seals and not made._row.sealed:
+        seal(source._engine.history, tenant, name, source._engine.codec)
+        made.refresh()
     return made
 
 
@@ -54,7 +58,7 @@ def _conversation_before(source: Session, dump: threads.Dump, turn: TurnLike) ->
     """It is cut in memory, so that a crash cannot leave a fork with the turns that it was not to have."""
 
     def change(draft: Draft) -> None:
-        draft.is_sealed |= source._engine.codec.hides_values
+        draft.is_sealed = bool(dump["threads"][0]["sealed"])  # the mark would say that nothing is left in the clear
         _cut(draft, turn, source._codec)
 
     source._check_seal()

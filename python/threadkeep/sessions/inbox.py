@@ -79,7 +79,7 @@ class Inbox:
                 raise sealed(self.thread)
             from threadkeep.sessions.sealing import seal
 
-            seal(self._engine, self._tenant, self.thread, self._codec)
+            seal(self._engine.history, self._tenant, self.thread, self._codec)
             self.post(calls)
         elif error is not None:
             raise error

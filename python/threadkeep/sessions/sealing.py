@@ -4,12 +4,10 @@ The blocks are rewritten first, and the rest in the commit that marks the thread
 mark means that nothing is left, and after a crash the next write begins again.
 """
 
-from __future__ import annotations
-
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from threadkeep.history import Draft
+from threadkeep.history import Draft, History
 from threadkeep.history.codec import Codec
 from threadkeep.history.custom_codec import CustomCodec, is_parcel
 from threadkeep.history.entries import ROOT, Record
@@ -21,28 +19,25 @@ from threadkeep.sessions.rewriting import SHAPED, lists_only, message_items, wit
 from threadkeep.store import Tenant, sealing, threads
 from threadkeep.streams.chunks import Wrapper
 
-if TYPE_CHECKING:
-    from threadkeep.database import Engine
-
 REWRITTEN = "rewritten from"
 
 
-def insist_on_seal(draft: Draft, engine: Engine, codec: Codec) -> None:
+def insist_on_seal(draft: Draft, history: History, codec: Codec) -> None:
     """For the start of a change under a codec that seals."""
     thread, draft.is_sealed = draft.thread, True
     if insist_on_seal not in thread.noted:
-        if engine.store.run(thread.tenant, sealing.is_clear, thread.name):
-            raise Detour(partial(seal, engine, thread.tenant, thread.name, codec))
+        if history.store.run(thread.tenant, sealing.is_clear, thread.name):
+            raise Detour(partial(seal, history, thread.tenant, thread.name, codec))
         thread.noted.add(insist_on_seal)
 
 
-def seal(engine: Engine, tenant: Tenant, name: str, codec: Codec) -> None:
+def seal(history: History, tenant: Tenant, name: str, codec: Codec) -> None:
     codec = wary(codec)
-    store, thread, rewritten = engine.store, engine.history.thread(name, codec.seal), 0
+    store, thread, rewritten = history.store, history.thread(name, codec.seal), 0
     while row := store.run(tenant, sealing.read_belongings, name):
         origin, clear = row[0], sealing.Belongings(*row[1:])
         if clear.version != rewritten:
-            draft, found = engine.history.write(tenant, thread, partial(_rewrite, codec=codec))
+            draft, found = history.write(tenant, thread, partial(_rewrite, codec=codec))
             rewritten = draft.version or found
             continue
         sealed = _sealed(clear, codec, is_trusted=origin in ("", store.origin))

@@ -354,7 +354,7 @@ class Session:
         if self._engine.codec.seals:
             from threadkeep.sessions.sealing import insist_on_seal
 
-            insist_on_seal(draft, self._engine, self._engine.codec)
+            insist_on_seal(draft, self._engine.history, self._engine.codec)
         else:  # it may have been sealed since its row was read
             draft.call_once(require_clear(self.id))
         if not draft.thread.version:  # a write would make a deleted thread again

@@ -14,15 +14,17 @@ import ormsgpack
 from langgraph.checkpoint.serde.types import TASKS
 
 from threadkeep.errors import Conflict, Damaged, NotFound
-from threadkeep.history import Draft, Thread, queue
+from threadkeep.history import Draft, History, Thread, queue
 from threadkeep.history.checkpoints import pending_writes
 from threadkeep.history.codec import Serializer
 from threadkeep.history.entries import ROOT, Key, Record
+from threadkeep.history.serializers import codec_for
 from threadkeep.history.transcript import head_lists
 from threadkeep.langgraph.metadata import encode, is_credential
 from threadkeep.langgraph.writing import CapturedCheckpoint, CapturedWrites
 from threadkeep.limits import checked_name
-from threadkeep.store import Store, Tenant, moves, threads
+from threadkeep.sessions.sealing import seal
+from threadkeep.store import Store, Tenant, moves, sealing, threads
 from threadkeep.store.sql import now_us
 from threadkeep.store.stock import CheckpointRow, Outline, SplitCheckpoint, StockReader, Typed, WriteRow
 from threadkeep.transfer.inert import translators
@@ -50,7 +52,8 @@ def _collecting_seldom() -> Iterator[None]:
     try:
         yield
     finally:
-        gc.set_threshold(*thresholds)
+        if gc.get_threshold() == (YOUNG_OBJECTS, *thresholds[1:]):  # unless the program has made a choice meanwhile
+            gc.set_threshold(*thresholds)
 
 
 class Inbound:
@@ -60,6 +63,7 @@ class Inbound:
         self, source: StockReader, store: Store, tenant: Tenant, serde: Serializer | None, tally: Tally
     ) -> None:
         self.source, self.store, self.tenant, self.tally = source, store, tenant, tally
+        self._serde = serde
         self.serializer, self.codec = translators(serde)
         self._read_short_metadata = lru_cache(512)(_read_metadata)
         self.was_empty = not store.run(tenant, threads.list_threads, None, 1)
@@ -86,6 +90,9 @@ class Inbound:
             keys = job.plan()
         if not keys:
             return self.tally.finish(changed=False)
+        if self.codec.seals and job.thread.version and self.store.run(self.tenant, sealing.is_clear, name):
+            seal(History(self.store, 0), self.tenant, name, codec_for(self._serde))
+            return self._copy(name)
         self._waiting.append(job)
         try:
             steps = job.steps(keys)
