@@ -5,6 +5,7 @@ from contextlib import closing
 from typing import Annotated, TypedDict
 
 import pytest
+from langchain_core.messages import HumanMessage, RemoveMessage
 from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph import START, StateGraph
@@ -211,3 +212,15 @@ def test_a_graph_whose_checkpoints_have_all_been_deleted_starts_afresh(saver, sc
     assert saver.get_tuple(thread()) is None
     say(graph, thread(), "c")
     assert texts(graph, thread()) == dialogue("c")
+
+
+@all_channels
+def test_a_copy_of_a_checkpoint_whose_parent_was_pruned_has_its_transcript(saver, schema):
+    graph = chat(saver, schema)
+    say(graph, thread(), "a")
+    first = graph.get_state(thread()).values["messages"][0]
+    graph.invoke({"messages": [RemoveMessage(first.id), HumanMessage("b")]}, thread())
+    before = (texts(graph, thread()), transcript(saver))
+    saver.prune(["t"])
+    graph.update_state(thread(), None, as_node="__copy__")
+    assert (texts(graph, thread()), transcript(saver)) == before

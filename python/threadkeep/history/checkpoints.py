@@ -1,5 +1,6 @@
 """Adding checkpoints to a thread, and working out what their writes and ancestors amount to."""
 
+import json
 from collections.abc import Container, Iterable
 from typing import NamedTuple
 
@@ -90,6 +91,8 @@ def add_checkpoint(draft: Draft, checkpoint: Checkpoint, time_ms: int, *, transc
         return draft.add(checkpoint)
     latest, head = thread.latest(ROOT), head_lists(thread)
     parent = thread.checkpoint(ROOT, checkpoint.parent) if checkpoint.parent else None
+    if latest and (parent is None or parent.hidden):
+        parent = _original_of(thread, checkpoint) or parent
     if parent is not None:
         lists = Lists(parent.transcript, parent.context)
     else:
@@ -102,6 +105,13 @@ def add_checkpoint(draft: Draft, checkpoint: Checkpoint, time_ms: int, *, transc
         if latest is not None:
             pauses.note_checkpoint(draft, latest, checkpoint.id)
     return None
+
+
+def _original_of(thread: Thread, checkpoint: Checkpoint) -> Checkpoint | None:
+    """LangGraph's `__copy__` makes a sibling. Once their parent has been pruned, only the original has a transcript."""
+    if json.loads(checkpoint.metadata).get("source") != "fork":
+        return None
+    return next((other for other in thread.newest_first(ROOT) if other.parent == checkpoint.parent), None)
 
 
 def _transcribe(thread: Thread, lists: Lists, checkpoint: Checkpoint, origin: Origin) -> Lists:
