@@ -133,6 +133,17 @@ def test_deleting_an_earlier_run_leaves_later_ones_whole(saver, schema):
     assert texts(graph, thread()) == dialogue("a", "b", "c")
 
 
+@all_channels
+def test_a_deleted_runs_messages_go_with_the_last_run_that_built_on_them(saver, schema):
+    for line in "abc":
+        chat(saver, schema).invoke(ask(line), run(line))
+    saver.delete_for_runs(["a"])
+    saver.delete_for_runs(["c"])
+    assert transcript(saver) == dialogue("a", "b")
+    saver.delete_for_runs(["b"])
+    assert transcript(saver) == []
+
+
 def test_rolling_back_after_pruning_keeps_the_earlier_transcript(saver):
     for line in "ab":
         chat(saver).invoke(ask(line), run(line))

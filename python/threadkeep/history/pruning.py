@@ -18,6 +18,7 @@ from threadkeep.store.threads import drop_run
 BATCH_CHECKPOINTS = 16
 SWEEP_GROWTH = 1.25
 STAND_IN_SUFFIX = "~"
+REMOVED_RUNS = "removed runs"
 GREGORIAN_US = 12_219_292_800 * 10**6  # from 1582, where UUIDs start counting, to 1970
 
 _TIMED_ID = re.compile(r"([0-9a-f]{8})-([0-9a-f]{4})-6([0-9a-f]{3})-")
@@ -114,7 +115,7 @@ def remove_runs(draft: Draft, runs: Collection[int]) -> None:
         if entry.run not in runs or key in parents or (key in survivors and survivors[key].run in runs)
     ]
     roots = [checkpoint for checkpoint in survivors.values() if checkpoint.ns == ROOT]
-    unwanted = _cards_of(thread, runs)
+    unwanted = _cards_of_removed_runs(thread, page, runs)
     for root in roots:
         entries = thread.numbers(root.transcript)
         if (rest := entries - (unwanted - thread.numbers(root.context))) != entries:
@@ -131,10 +132,21 @@ def remove_runs(draft: Draft, runs: Collection[int]) -> None:
     draft.calls += [drop_run(thread.name, run) for run in runs if run not in remaining]
 
 
-def _cards_of(thread: Thread, runs: Collection[int]) -> Numbers:
-    numbers = thread.lane(CARD_LANE)
-    cards = zip(numbers.tolist(), read_cards(thread, numbers), strict=True)
-    return Numbers([number for number, card in cards if card.run in runs])
+def _cards_of_removed_runs(thread: Thread, page: Page, runs: Collection[int]) -> Numbers:
+    """Those of earlier removals too, which stayed because a later run had built on them.
+
+    `page` gets a record of each run's last card so far, so that an id that is used again is another run.
+    """
+    earlier = page.records.get((ROOT, REMOVED_RUNS))
+    until_ms, numbers = dict(earlier.data) if earlier else {}, thread.lane(CARD_LANE)
+    found = {
+        number: card
+        for number, card in zip(numbers.tolist(), read_cards(thread, numbers), strict=True)
+        if card.run in runs or (card.run in until_ms and card.time_ms <= until_ms[card.run])
+    }
+    last_ms = dict(sorted((card.run, card.time_ms) for card in found.values()))
+    page.add(Record(ROOT, REMOVED_RUNS, (), [*last_ms.items()]))
+    return Numbers([*found])
 
 
 def keep_only(draft: Draft, page: Page, survivors: dict[Key, Checkpoint], writes: list[Writes]) -> None:
