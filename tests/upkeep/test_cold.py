@@ -12,6 +12,8 @@ from tests.saver.support import DeltaState, PlainState, chat, dialogue, say, tex
 from tests.store.support import ask
 from tests.upkeep.support import DAY, NOW, age, fill, lines, put_off_sweep, said, said_afresh
 from threadkeep import Damaged, Forbidden, InvalidInput, NotFound, StorageError
+from threadkeep.store import EVERYONE
+from threadkeep.store.cold import records
 from threadkeep.store.cold.objects import Folder
 from threadkeep.store.cold.tier import Tier
 
@@ -144,6 +146,42 @@ def test_what_comes_between_upload_and_move_wins(direct_url, folder, monkeypatch
             run.__exit__(None, None, None)
         if rival != "delete":
             assert said_afresh(direct_url, "a") == lines("a") + ["more"] * (rival == "write")
+
+
+def test_an_upload_is_erased_even_if_another_process_has_struck_it_off(direct_url, folder, monkeypatch):
+    """The other deletes the object before it lands, and strikes it off after the upload has ended."""
+    with threadkeep.open(direct_url, cold=folder.location) as db, threadkeep.open(direct_url) as other:
+        fill(db, "a")
+        write, delete_doomed, store = Tier.write, db._engine.store.delete_doomed, other._engine.store
+
+        def late(*arguments):
+            other.session("a").delete()
+            write(*arguments)
+
+        def overtaken():
+            store.run(EVERYONE, records.settle_deletes, store.run(EVERYONE, records.list_doomed, 10), succeeded=True)
+            return delete_doomed()
+
+        monkeypatch.setattr(Tier, "write", late)
+        monkeypatch.setattr(db._engine.store, "delete_doomed", overtaken)
+        assert (db.archive(NOW).archived, folder.names()) == (0, [])
+
+
+def test_the_object_of_a_thread_that_a_slower_pass_brought_back_goes_after_the_grace(direct_url, folder, monkeypatch):
+    with threadkeep.open(direct_url, cold=folder.location) as db, threadkeep.open(direct_url) as other:
+        fill(db, "a", count=1)
+        commit = db._engine.store.commit
+
+        def late(writes):
+            monkeypatch.undo()
+            other.archive(NOW)
+            return commit(writes)
+
+        monkeypatch.setattr(db._engine.store, "commit", late)
+        db.archive(NOW)
+        assert len(folder.names()) == 2
+        db.maintain(grace=NOW)
+        assert (len(folder.names()), said_afresh(direct_url, "a")) == (1, lines("a", 1))
 
 
 def test_a_read_whose_object_goes_meanwhile_follows_the_thread(direct_url, folder, monkeypatch):

@@ -109,7 +109,8 @@ def test_several_passes_at_once_do_each_thing_once(direct_url, folder):
     with ThreadPoolExecutor(3) as pool:
         reports = list(pool.map(one_pass, range(3)))
     with threadkeep.open(direct_url) as db:
-        reports.append(db.maintain(delete_sessions=30 * DAY, archive=NOW))
+        # A pass that loses the race for a thread may bring it back, and its first object then waits out the grace.
+        reports.append(db.maintain(delete_sessions=30 * DAY, archive=NOW, grace=NOW))
     assert sorted(name for report in reports for name in report.deleted) == names[:8]
     assert [problem for report in reports for problem in report.problems] == [] and len(folder.names()) == 8
     assert [said_afresh(direct_url, name) for name in names[8:]] == [lines(name, 1) for name in names[8:]]

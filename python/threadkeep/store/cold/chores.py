@@ -97,7 +97,9 @@ def _upload(store: TieredStore, own: Tier, batch: dict[Upload, bytes]) -> list[U
         store.run(EVERYONE, records.doom_objects, names)
         raise
     archived = store.run(EVERYONE, records.finish_uploads, uploads, own.settings.location)
-    if len(archived) < len(uploads):  # the thread may have been erased while its object was on the way
+    if lost := [upload.name for upload in set(uploads).difference(archived)]:
+        # If a thread was erased meanwhile, another process may have deleted its object too early, and struck it off.
+        own.delete(lost)
         store.delete_doomed()
     return archived
 
